@@ -1,0 +1,46 @@
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "atari": ["ale-py>=0.11", "opencv-python-headless>=4.8"],
+    "box2d": ["gymnasium[box2d]"],
+    "minatar": ["minatar>=1.0.15"],
+    "mujoco": ["gymnasium[mujoco]", "imageio>=2.30"],
+    "multiagent": ["pettingzoo>=1.25", "mpe2"],
+    "video": ["imageio[ffmpeg]>=2.30", "gymnasium[classic-control]"],
+}
+EXTRAS["all"] = sorted({name for names in EXTRAS.values() for name in names})
+EXTRAS["dev"] = [
+    "hypothesis>=6.100",
+    "import-linter>=2.0",
+    "mypy>=1.10",
+    "pytest>=8",
+    "ruff>=0.6",
+    "tensorboard>=2.16",
+    "types-psutil",
+    "types-tqdm",
+]
+
+setup(
+    name="fluidrl",
+    version="0.1.0",
+    description="Static-graph reinforcement learning on Paddle 3, compiled to native code",
+    python_requires=">=3.11",
+    packages=find_packages(include=["fluidrl", "fluidrl.*"]),
+    package_data={"": ["py.typed", "*.c", "*.h", "*.toml"]},
+    install_requires=[
+        # The runtime calls private parts of Paddle, so each minor release is checked first.
+        "paddlepaddle>=3.3,<3.4",
+        "gymnasium>=1.1,<2",
+        "matplotlib>=3.8",
+        "numpy>=1.26",
+        "psutil>=5.9",
+        "safetensors>=0.4",
+        # Paddle imports setuptools without declaring it.
+        "setuptools",
+        "tensorboardX>=2.6",
+        "tomli-w>=1.0",
+        "tqdm>=4.66",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["fluidrl = fluidrl.cli:main"]},
+)
