@@ -1,0 +1,137 @@
+"""Settings of the built-in agents: frozen, checked when made, and representable in TOML."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fluidrl.errors import SettingsError, nearest_match
+
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def setting(
+    default: Any,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    """Declare a field with its limits. For a tuple they hold for every entry."""
+    limits = {"least": least, "above": above, "most": most, "choices": choices}
+    return dataclasses.field(default=default, metadata=limits)
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    if typing.get_origin(kind) is tuple:
+        if not isinstance(value, list | tuple):
+            raise SettingsError(f"Setting {name!r} must be a list, not {value!r}.")
+        return tuple(_convert(name, entry, typing.get_args(kind)[0]) for entry in value)
+    if kind in (bool, str):
+        if isinstance(value, kind):
+            return value
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (kind is float or number.is_integer()):
+            return kind(value)
+    raise SettingsError(f"Setting {name!r} must be {_TYPE_NAMES[kind]}, not {value!r}.")
+
+
+def _check_limits(name: str, value: Any, limits: Mapping[str, Any]) -> None:
+    least, above, most = limits.get("least"), limits.get("above"), limits.get("most")
+    choices = limits.get("choices")
+    if choices and value not in choices:
+        raise SettingsError(
+            f"Setting {name!r} must be one of {', '.join(choices)}, not {value!r}."
+            + nearest_match(value, choices)
+        )
+    if least is not None and value < least:
+        raise SettingsError(f"Setting {name!r} must be at least {least}, not {value!r}.")
+    if above is not None and value <= above:
+        raise SettingsError(f"Setting {name!r} must be above {above}, not {value!r}.")
+    if most is not None and value > most:
+        raise SettingsError(f"Setting {name!r} must be at most {most}, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every built-in agent can be told. docs/algorithms.md describes each field."""
+
+    gamma: float = setting(0.99, least=0, most=1)
+    num_envs: int = setting(1, least=1)
+    env_processes: int = setting(0, least=0)
+    frame_stack: int = setting(1, least=1)
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    reward_clip: float = setting(0.0, least=0)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), least=1)
+    activation: str = setting("relu", choices=("relu", "tanh"))
+    learning_rate: float = setting(1e-3, above=0)
+    anneal_learning_rate: bool = False
+    optimizer: str = setting("adam", choices=("adam", "rmsprop", "centered_rmsprop"))
+    optimizer_epsilon: float = setting(1e-8, above=0)
+    max_grad_norm: float = setting(10.0, least=0)
+
+    def __post_init__(self) -> None:
+        kinds = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            value = _convert(field.name, getattr(self, field.name), kinds[field.name])
+            for entry in value if isinstance(value, tuple) else (value,):
+                _check_limits(field.name, entry, field.metadata)
+            object.__setattr__(self, field.name, value)
+        if self.env_processes > self.num_envs:
+            raise SettingsError(
+                f"Setting 'env_processes' ({self.env_processes}) cannot exceed 'num_envs' "
+                f"({self.num_envs})."
+            )
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
+        """Build settings from names and values; those left out keep their defaults."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in mapping:
+            if name not in known:
+                hint = nearest_match(name, known) or f" The settings are {', '.join(known)}."
+                raise SettingsError(f"Unknown setting {name!r}.{hint}")
+        return cls(**mapping)
+
+    def to_mapping(self) -> dict[str, Any]:
+        """Every setting by name, with lists in place of tuples, as TOML and JSON give them."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in dataclasses.asdict(self).items()
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(Settings):
+    """Settings of agents that learn from a replay. Intervals count environment steps."""
+
+    buffer_size: int = setting(100_000, least=1)
+    batch_size: int = setting(64, least=1)
+    learning_starts: int = setting(1_000, least=0)
+    train_every: int = setting(1, least=1)
+    updates_per_train: int = setting(1, least=1)
+    n_step: int = setting(1, least=1)
+    prioritized: bool = False
+    priority_alpha: float = setting(0.6, least=0, most=1)
+    priority_beta: float = setting(0.4, least=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(Settings):
+    """Settings of agents that learn from their latest `rollout_steps` steps per environment."""
+
+    num_envs: int = setting(8, least=1)
+    activation: str = setting("tanh", choices=("relu", "tanh"))
+    max_grad_norm: float = setting(0.5, least=0)
+    rollout_steps: int = setting(32, least=1)
+    gae_lambda: float = setting(0.95, least=0, most=1)
+    entropy_weight: float = setting(0.0, least=0)
+    normalize_advantages: bool = True

@@ -1,0 +1,40 @@
+"""Checks for `set_state`, which must refuse a state that does not fit before it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fluidrl.errors import StorageError
+
+Arrays = dict[str, np.ndarray]
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn a missing or ill-formed entry of a saved state into a `StorageError`."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except KeyError as error:
+        raise StorageError(f"The saved {what} has no entry {error}.") from error
+    except (TypeError, ValueError) as error:
+        raise StorageError(f"The saved {what} does not fit: {error}.") from error
+
+
+def expect(name: str, saved: Any, current: Any) -> None:
+    """Inside `reading`, require a saved value to equal the present one."""
+    if saved != current:
+        raise ValueError(f"{name} is {saved}, but {current} here")
+
+
+def expect_arrays(saved: Mapping[str, Any], like: Mapping[str, np.ndarray]) -> None:
+    """Inside `reading`, require the same names, shapes and types."""
+    expect("the list of arrays", sorted(saved), sorted(like))
+    for name, array in like.items():
+        found = np.asarray(saved[name])
+        expect(repr(name), f"{found.dtype}{found.shape}", f"{array.dtype}{array.shape}")
