@@ -1,0 +1,130 @@
+"""Write an export, prove that it computes what its source does, and only then put it in place."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fluidrl.deploy.formats import format_named
+from fluidrl.deploy.manifest import require_replaceable, write_manifest
+from fluidrl.deploy.policy import Policy
+from fluidrl.deploy.probes import Feeds, agent_probes, program_probes
+from fluidrl.deploy.signature import describe_plan
+from fluidrl.errors import BuildError, FeedError, StorageError
+from fluidrl.experience import space_to_json
+from fluidrl.graph.plan import Plan
+from fluidrl.graph.program import Program
+from fluidrl.runtime import Executor
+from fluidrl.storage import atomic_folder
+
+if TYPE_CHECKING:
+    from fluidrl.agents.builtin import BuiltinAgent
+
+_TOLERANCE = 1e-4
+# Rounding may settle a near-tie between discrete choices either way.
+_SHARE_OF_TIES = 0.01
+
+
+def export_agent(
+    agent: BuiltinAgent,
+    out: str | os.PathLike[str],
+    format: str = "paddle",
+    *,
+    origin: Mapping[str, Any] | None = None,
+) -> Path:
+    """Export a built-in agent's policy. `origin` adds where it came from to the manifest."""
+    plan = _exportable(agent.predict_program, [agent.predict_action])
+    fields = {
+        **(origin or {}),
+        "observation_space": space_to_json(agent.observation_space),
+        "action_space": space_to_json(agent.action_space),
+        "frame_stack": agent.settings.frame_stack,
+    }
+    probes = agent_probes(plan, agent.observation_space, agent.action_space)
+    return _export(plan, out, format, fields, probes)
+
+
+def export_program(
+    program: Program,
+    fetch_list: Sequence[Any],
+    out: str | os.PathLike[str],
+    format: str = "paddle",
+    *,
+    example: Mapping[str, Any] | None = None,
+) -> Path:
+    """Export the part of `program` that `fetch_list` needs.
+
+    It is verified on random inputs, or on the feed `example` if those cannot suit it.
+    """
+    plan = _exportable(program, fetch_list)
+    if example is None:
+        return _export(plan, out, format, {}, program_probes(plan))
+    needed = {feed.name for feed in plan.feeds}
+    return _export(plan, out, format, {}, [{k: v for k, v in example.items() if k in needed}])
+
+
+def _exportable(program: Program, fetch_list: Sequence[Any]) -> Plan:
+    plan = Plan(program, fetch_list)
+    if plan.writes:
+        raise BuildError(
+            f"This program writes weights ({next(iter(plan.writes)).name}), so it cannot be "
+            "exported. Export the predict program, or program.clone(for_test=True)."
+        )
+    if plan.noise:
+        raise BuildError(
+            f"This program draws random numbers (at {plan.noise[0].op.location}), so it cannot be "
+            "exported. Fetch the probabilities instead, or use program.clone(for_test=True)."
+        )
+    if not plan.fetches or not plan.feeds:
+        raise BuildError("An export needs a fetch_list that depends on at least one data layer.")
+    for weight in plan.weights:
+        if np.isnan(weight.array).any():
+            raise BuildError(f"Cannot export: the weight {weight.name} holds NaN.")
+    return plan
+
+
+def _export(
+    plan: Plan,
+    out: str | os.PathLike[str],
+    format: str,
+    fields: dict[str, Any],
+    probes: list[Feeds],
+) -> Path:
+    writer, path = format_named(format), Path(out).expanduser()
+    require_replaceable(path)
+    try:
+        executor = Executor("paddle")
+        expected = [executor.run(plan.program, feed, plan.fetches) for feed in probes]
+    except FeedError as error:
+        raise FeedError(
+            f"Cannot verify the export: {error} Pass a feed that the program takes as example=."
+        ) from error
+    with atomic_folder(path, replace=True) as folder:
+        writer.write(plan, folder)
+        write_manifest(folder, {"format": format, **describe_plan(plan), **fields})
+        policy = Policy(folder)
+        results = [policy.run(feed) for feed in probes]
+        for index, fetch in enumerate(plan.fetches):
+            if not _agree([run[index] for run in results], [run[index] for run in expected]):
+                raise StorageError(
+                    f"The {format} export gives another {fetch.name!r} than its source program, "
+                    "so it was not written."
+                )
+        require_replaceable(path)
+    return path
+
+
+def _agree(found: list[np.ndarray], expected: list[np.ndarray]) -> bool:
+    if [(a.shape, a.dtype) for a in found] != [(a.shape, a.dtype) for a in expected]:
+        return False
+    ours, theirs = np.concatenate(found, axis=None), np.concatenate(expected, axis=None)
+    if theirs.dtype.kind != "f":
+        return bool(np.mean(ours != theirs) <= _SHARE_OF_TIES)
+    # The median, since masking leaves a few huge values that would excuse any error.
+    finite = np.abs(theirs[np.isfinite(theirs)])
+    scale = float(np.clip(np.median(finite), 1, 100)) if finite.size else 1.0
+    return np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)

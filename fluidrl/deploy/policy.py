@@ -1,0 +1,73 @@
+"""An export, opened for use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fluidrl.deploy.formats import format_named
+from fluidrl.deploy.manifest import read_manifest
+from fluidrl.deploy.signature import Signature
+from fluidrl.errors import FeedError
+from fluidrl.experience import MASK, ObservationLayout, space_from_json
+from fluidrl.experience.layout import first_non_finite, policy_feed
+
+
+class Policy:
+    """A verified export. The spaces are None for a hand-written program."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.path = Path(folder).expanduser()
+        self.manifest = manifest = read_manifest(self.path)
+        self.env_id: str | None = manifest.get("env")
+        self.env_kwargs: dict[str, Any] = manifest.get("env_kwargs", {})
+        self.frame_stack: int = manifest.get("frame_stack", 1)
+        self.observation_space: Any = None
+        self.action_space: Any = None
+        self._signature = Signature(manifest)
+        self._names = self._signature.input_names
+        self.masked = MASK in self._names
+        if "observation_space" in manifest:
+            self.observation_space = space_from_json(manifest["observation_space"])
+            self.action_space = space_from_json(manifest["action_space"])
+            self._layout = ObservationLayout(self.observation_space)
+        self._runner = format_named(manifest["format"]).load(self.path, manifest)
+
+    def predict(self, observations: Any, action_mask: Any = None) -> Any:
+        """Return actions that the environment accepts, for a batch of raw observations.
+
+        A hand-written program takes its one input or a dict of inputs, and gives its one output
+        or a list of them.
+        """
+        if self.observation_space is not None:
+            return self._act(observations, action_mask)
+        names = [name for name in self._names if name != MASK or action_mask is None]
+        if not isinstance(observations, Mapping):
+            if len(names) != 1:
+                raise FeedError(f"This export needs a dict with the inputs {names}.")
+            observations = {names[0]: observations}
+        masks = {} if action_mask is None else {MASK: action_mask}
+        outputs = self.run({**observations, **masks})
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        """Run the program on its named inputs, and return every output."""
+        feeds = self._signature.feeds(feed)
+        if name := first_non_finite(feeds):
+            raise FeedError(f"Feed {name!r} holds NaN or infinity.")
+        return self._signature.outputs(feeds, self._runner(list(feeds.values())))
+
+    def _act(self, observations: Any, action_mask: Any) -> np.ndarray:
+        feeds = policy_feed(self._layout, self.action_space, self.masked, observations, action_mask)
+        # The network may ignore some fields of an observation.
+        feeds = {name: feeds[name] for name in self._names}
+        return self.run(feeds)[0].astype(self.action_space.dtype, copy=False)
+
+
+def load_policy(folder: str | os.PathLike[str]) -> Policy:
+    """Open an export, after checking its format version and checksums."""
+    return Policy(folder)

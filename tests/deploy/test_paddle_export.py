@@ -1,0 +1,174 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from run_support import SAMPLES, TESTS, python, snapshot
+
+import fluidrl as fl
+from fluidrl import layers
+from fluidrl.agents.registry import agent_type
+from fluidrl.deploy import paddle_format
+from fluidrl.errors import BuildError, FeedError, SettingsError, StorageError
+
+RNG = np.random.default_rng(0)
+
+
+class Net(fl.Model):
+    def __init__(self):
+        self.head, self.table = layers.fc(size=3, act="tanh"), layers.embedding(size=[5, 3])
+
+
+@pytest.fixture(scope="module")
+def net():
+    net = Net()
+    net.program = fl.Program()
+    with fl.program_guard(net.program):
+        net.x = layers.data(name="x", shape=[4], dtype="float32")
+        item = layers.data(name="item", shape=[], dtype="int64")
+        net.y = net.head(net.x)
+        net.both = net.y + net.table(item)
+        net.shifted = net.table(item + 1)
+    return net
+
+
+@pytest.fixture(scope="module")
+def exported(net, tmp_path_factory):
+    return fl.export(net.program, tmp_path_factory.mktemp("é x") / "both", fetch_list=[net.both])
+
+
+def test_only_what_the_fetch_needs_is_exported_and_it_matches_numpy(net, tmp_path):
+    policy = fl.load_policy(fl.export(net.program, tmp_path, fetch_list=[net.y]))
+    weight, bias = sorted(net.get_weights()[:2], key=np.ndim, reverse=True)
+    for size in (1, 33):
+        x = RNG.normal(size=(size, 4))
+        np.testing.assert_allclose(policy.predict(x), np.tanh(x @ weight + bias), atol=1e-5)
+    stored = (tmp_path / "model.pdiparams").read_bytes()
+    assert weight.tobytes() in stored and net.get_weights()[2].tobytes() not in stored
+
+
+def test_feeds_repeats_and_programs_without_weights_can_be_fetched(tmp_path):
+    program = fl.Program()
+    with fl.program_guard(program):
+        x = layers.data(name="x", shape=[2], dtype="float32")
+        fetches = [x, x, *(x * float(factor) for factor in range(2, 12))]
+    outputs = fl.load_policy(fl.export(program, tmp_path, fetch_list=fetches)).predict([[1, 0]])
+    assert [output[0, 0] for output in outputs] == [1, 1, *range(2, 12)]
+
+
+@pytest.mark.parametrize(
+    ("feed", "message"),
+    [
+        ({"x": np.zeros((2, 4))}, "item"),
+        ({"x": np.zeros((2, 4)), "itm": [0, 0]}, "Did you mean 'item'"),
+        ({"x": np.zeros((2, 3)), "item": [0, 0]}, "'x'"),
+        ({"x": np.zeros((0, 4)), "item": []}, "empty"),
+        ({"x": np.zeros((2, 4)), "item": [0]}, "differ in length"),
+        ({"x": np.zeros((2, 4)), "item": [0, -1]}, "holds -1"),
+        ({"x": np.zeros((2, 4)), "item": [0, 5]}, "holds 5"),
+        ({"x": np.zeros((2, 4)), "item": [0, 1.5]}, "'item'"),
+        ({"x": np.full((2, 4), np.nan), "item": [0, 1]}, "NaN"),
+    ],
+)
+def test_bad_feeds_are_refused(exported, feed, message):
+    with pytest.raises(FeedError, match=message):
+        fl.load_policy(exported).predict(feed)
+
+
+def test_an_index_computed_inside_is_checked_too(net, tmp_path):
+    policy = fl.load_policy(fl.export(net.program, tmp_path, fetch_list=[net.shifted]))
+    np.testing.assert_array_equal(policy.predict([3]), net.get_weights()[2][4:])
+    with pytest.raises(FeedError, match="holds 5"):
+        policy.predict([4])
+
+
+def test_programs_that_learn_or_draw_are_refused(net, tmp_path):
+    program = fl.Program()
+    with fl.program_guard(program):
+        x = layers.data(name="x", shape=[4], dtype="float32")
+        noisy = layers.dropout(net.head(x), 0.5)
+        with pytest.raises(BuildError, match="random"):
+            fl.export(program, tmp_path / "a", fetch_list=[noisy])
+        fl.optimizer.SGD(0.1).minimize(layers.reduce_mean(noisy))
+    with pytest.raises(BuildError, match="writes weights"):
+        fl.export(program, tmp_path / "a", fetch_list=[noisy])
+    with pytest.raises(SettingsError, match="'paddle'"):
+        fl.export(net.program, tmp_path / "a", "padle", fetch_list=[net.y])
+    assert not list(tmp_path.iterdir())
+    fl.export(program.clone(for_test=True), tmp_path / "a", fetch_list=[noisy])
+
+
+def test_only_an_export_is_replaced_and_only_by_a_right_one(net, exported, tmp_path, monkeypatch):
+    out = shutil.copytree(exported, tmp_path / "out")
+    fl.export(net.program, out, fetch_list=[net.y])
+    before = snapshot(tmp_path)
+    monkeypatch.setattr(paddle_format, "load", lambda *_: lambda feeds: [feeds[0][:, :3]])
+    with pytest.raises(StorageError, match="not written"):
+        fl.export(net.program, out, fetch_list=[net.y])
+    assert snapshot(tmp_path) == before
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(StorageError, match=r"notes\.txt"):
+        fl.export(net.program, out, fetch_list=[net.y])
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("model.pdiparams", b"\0", b"\1", "damaged"),
+        ("manifest.json", b'"bound": 5', b'"bound": 6', "damaged"),
+        ("manifest.json", b'"version": 1', b'"version": 2', "Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, name, old, new, message):
+    path = shutil.copytree(exported, tmp_path / "copy") / name
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with pytest.raises(StorageError, match=message):
+        fl.load_policy(path.parent)
+
+
+NESTED = spaces.Dict(cell=spaces.Discrete(3, start=-1), pose=spaces.Box(-2, 2, (3,)))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "observation_space", "action_space", "masked"),
+    [
+        ("dqn", NESTED, spaces.Discrete(4, start=10), True),
+        ("dqn", spaces.Box(0, 255, (10, 10, 3), np.uint8), spaces.Discrete(3), False),
+        ("pg", spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(1, 3, (2,), np.float64), False),
+    ],
+)
+def test_an_export_gives_the_agents_actions(
+    algorithm, observation_space, action_space, masked, tmp_path
+):
+    agent = agent_type(algorithm)(
+        observation_space, action_space, masked=masked, seed=0, backend="paddle"
+    )
+    policy = fl.load_policy(fl.export(agent, tmp_path))
+    observation_space.seed(0)
+    batch = [observation_space.sample() for _ in range(1000)]
+    mask = 1 - np.eye(4)[RNG.integers(4, size=1000)] if masked else None
+    actions = policy.predict(batch, mask)
+    np.testing.assert_allclose(actions, agent.predict(batch, mask), atol=1e-4)
+    assert all(action in action_space for action in actions)
+    if masked:
+        assert mask[np.arange(1000), actions - 10].all()
+        with pytest.raises(FeedError, match="action_mask"):
+            policy.predict(batch)
+        with pytest.raises(FeedError, match="allows no action"):
+            policy.predict(batch, 0 * mask)
+
+
+def test_the_stored_sample_opens_here_and_with_the_documented_stock_snippet(tmp_path):
+    expected = json.loads((SAMPLES / "run-v1-actions.json").read_text())
+    policy = fl.load_policy(shutil.copytree(SAMPLES / "export-v1", tmp_path / "policy"))
+    assert policy.predict(expected["observations"]).tolist() == expected["actions"]
+    page = (TESTS.parent / "docs" / "deploy.md").read_text()
+    (snippet,) = (
+        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "create_pre" in code
+    )
+    check = "import sys; assert 'fluidrl' not in sys.modules"
+    result = python("-c", f"{snippet}\n{check}", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines()[-1] == str(policy.predict([[0.0, 0.1, 0.05, -0.2]]))
