@@ -1,0 +1,48 @@
+"""Train an agent, or continue a run."""
+
+from __future__ import annotations
+
+import argparse
+
+from fluidrl.cli.options import add_backend, count
+from fluidrl.errors import SettingsError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("algorithm", nargs="?", metavar="ALGO", help="see `fluidrl list`")
+    add("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Id-v0")
+    add("--steps", type=count, metavar="N", help="environment steps in all")
+    add("--seed", type=count, metavar="S", help="default: 0")
+    add("--out", metavar="DIR", help="default: runs/ALGO-ENV-N")
+    add("--config", metavar="FILE.toml", help="overrides the preset")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides the config")
+    add("--checkpoint-every", type=count, metavar="STEPS", help="0 saves only at the end")
+    add_backend(parser)
+    add("--resume", metavar="DIR", help="continue this run from its last checkpoint")
+    add("--quiet", action="store_true", help="show no progress")
+
+
+def run(args: argparse.Namespace) -> None:
+    from fluidrl.training import resume, train
+    from fluidrl.training.config import arrange, merge, parse_assignments, read_config
+
+    names = ("algorithm", "env", "steps", "seed", "checkpoint_every", "backend")
+    flags = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    layer = merge(read_config(args.config), arrange(parse_assignments(args.set)), arrange(flags))
+    if args.resume is None:
+        result = train(config=layer, out=args.out, quiet=args.quiet)
+    elif args.out is not None:
+        raise SettingsError("--resume continues a run in its own folder, so it takes no --out.")
+    else:
+        result = resume(args.resume, quiet=args.quiet, **layer)
+    summary = result.summary
+    line = (
+        f"Trained {summary['env_steps']:,} steps and {summary['updates']:,} updates "
+        f"in {summary['seconds']:.1f} s."
+    )
+    if summary["best_return"] is not None:
+        line += (
+            f" Best evaluation: {summary['best_return']:.5g} at step {summary['best_env_steps']:,}."
+        )
+    print(f"{line}\nSaved in {result.path}")

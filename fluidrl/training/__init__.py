@@ -1,0 +1,23 @@
+"""Whole training runs: configure, train, resume, evaluate, plot and export."""
+
+from fluidrl.training.api import resume, train
+from fluidrl.training.catalogue import list_algorithms
+from fluidrl.training.evaluation import Evaluation, evaluate
+from fluidrl.training.exporting import export
+from fluidrl.training.loading import load_agent
+from fluidrl.training.loop import Callback, Progress, TrainResult
+from fluidrl.training.plotting import plot
+
+__all__ = [
+    "train",
+    "resume",
+    "evaluate",
+    "load_agent",
+    "export",
+    "plot",
+    "list_algorithms",
+    "TrainResult",
+    "Progress",
+    "Callback",
+    "Evaluation",
+]

@@ -1,0 +1,169 @@
+"""Start a run, or continue one."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+
+from fluidrl.agents.settings import Settings
+from fluidrl.errors import SettingsError
+from fluidrl.storage import write_atomic
+from fluidrl.training.config import (
+    ConfigSource,
+    RunConfig,
+    arrange,
+    build_config,
+    merge,
+    read_config,
+    with_presets,
+)
+from fluidrl.training.folder import RunFolder
+from fluidrl.training.loading import check_model, task_of
+from fluidrl.training.loop import Callback, Run, TrainResult
+from fluidrl.training.signals import DeferredSignals
+from fluidrl.training.task import EnvSource, Task
+
+# A preset cannot change how an existing environment was made.
+_CONSTRUCTION_KEYS = ("env_kwargs", "num_envs", "env_processes")
+
+
+def train(
+    algorithm: str | None = None,
+    env: EnvSource | None = None,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    config: ConfigSource | None = None,
+    settings: Mapping[str, Any] | Settings | None = None,
+    model: Any = None,
+    callbacks: Callback | Iterable[Callback] = (),
+    eval_env: EnvSource | None = None,
+    checkpoint_every: int | None = None,
+    backend: str | None = None,
+    quiet: bool = False,
+    **overrides: Any,
+) -> TrainResult:
+    """Train a built-in algorithm, and return the agent, the run folder and its summary.
+
+    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`.
+    Arguments override `config` (a TOML file or a mapping), which overrides the presets. Any
+    config key or algorithm setting can be a keyword argument. Each callback gets a `Progress` for
+    each logged row, and stops the run by returning False.
+    """
+    if isinstance(settings, Settings):
+        settings = settings.to_mapping()
+    named = _given(
+        algorithm=algorithm,
+        steps=steps,
+        seed=seed,
+        settings=settings,
+        checkpoint_every=checkpoint_every,
+        backend=backend,
+    )
+    layer = merge(read_config(config), arrange({**overrides, **named}))
+    if env is not None:
+        layer["env"] = env if isinstance(env, str) else None
+    source = layer.get("env") if env is None else env
+    if source is None:
+        raise SettingsError("Name an environment, as in `fluidrl train dqn CartPole-v1`.")
+    task = Task(source)
+    chosen = build_config(
+        with_presets(layer, task.name, skip=_CONSTRUCTION_KEYS if task.is_instance else ())
+    )
+    if task.is_instance:
+        count = getattr(source, "num_envs", 1)
+        asked = layer["settings"]
+        if asked.get("num_envs", count) != count or asked.get("env_processes"):
+            raise SettingsError(
+                "num_envs and env_processes need an id or a function that makes the environment."
+            )
+    config_text, listeners = chosen.to_toml(), _as_list(callbacks)
+    if out is not None:
+        RunFolder(out).require_unused()
+    # The folder comes last, so that a run that cannot start leaves nothing behind.
+    with _prepared(chosen, Task(source, chosen.env_kwargs), eval_env, model) as run:
+        name = f"{chosen.algorithm}-{task.name}"
+        folder = RunFolder.fresh(name) if out is None else RunFolder(out)
+        with DeferredSignals() as signals, folder.locked():
+            facts = {"own_model": model is not None, "own_eval_env": eval_env is not None}
+            folder.create(config_text, facts)
+            return run.train(folder, listeners, signals, quiet)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    env: EnvSource | None = None,
+    *,
+    steps: int | None = None,
+    model: Any = None,
+    callbacks: Callback | Iterable[Callback] = (),
+    eval_env: EnvSource | None = None,
+    checkpoint_every: int | None = None,
+    backend: str | None = None,
+    quiet: bool = False,
+    **overrides: Any,
+) -> TrainResult:
+    """Continue a run from its last checkpoint, exactly as if it had never stopped.
+
+    Pass `env`, `eval_env` and `model` again if `train` was given objects. `steps` sets a new
+    total; the keys that time evaluation, logs and checkpoints may change too.
+    """
+    folder = RunFolder(run)
+    facts = folder.read_facts()
+    check_model(folder, facts, model)
+    listeners = _as_list(callbacks)
+    with folder.locked():
+        layer = read_config(folder.config)
+        stored = build_config(layer)
+        named = _given(steps=steps, checkpoint_every=checkpoint_every, backend=backend)
+        chosen = build_config(merge(layer, arrange({**overrides, **named})))
+        if isinstance(env, str) and chosen.env is not None:
+            chosen = dataclasses.replace(chosen, env=env.strip())
+        if changed := chosen.differences(stored):
+            raise SettingsError(f"A resumed run cannot change {', '.join(changed)}.")
+        if facts.get("own_eval_env") and chosen.eval_every and eval_env is None:
+            raise SettingsError(f"{folder.path} was trained with an eval_env: pass it again.")
+        task = task_of(folder.path, chosen.env, chosen.env_kwargs, env)
+        with _prepared(chosen, task, eval_env, model) as resumed:
+            resumed.restore(folder)
+            if steps is not None and chosen.steps < min(stored.steps, resumed.trainer.env_steps):
+                raise SettingsError(
+                    f"steps is the run's new total, and it has taken {resumed.trainer.env_steps}."
+                )
+            with DeferredSignals() as signals:
+                if chosen != stored:
+                    write_atomic(folder.config, chosen.to_toml())
+                return resumed.train(folder, listeners, signals, quiet)
+
+
+@contextmanager
+def _prepared(
+    config: RunConfig, task: Task, eval_env: EnvSource | None, model: Any
+) -> Iterator[Run]:
+    judge = None
+    if config.eval_every:
+        if task.is_instance and eval_env is task.source:
+            raise SettingsError("eval_env must not be the object that is being trained on.")
+        judge = task.for_evaluation() if eval_env is None else Task(eval_env)
+    if config.stop_return is not None and judge is None:
+        raise SettingsError("stop_return needs an eval_env: this environment cannot be copied.")
+    with closing(task.collector(config)) as collector:
+        run = Run(config, collector, judge, model, task.name)
+        if judge is not None and eval_env is not None:
+            judge.check_fits(run.agent, config.settings.frame_stack)
+        yield run
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _as_list(callbacks: Callback | Iterable[Callback] | None) -> list[Callback]:
+    listed = [callbacks] if callable(callbacks) else list(callbacks or ())
+    if not all(map(callable, listed)):
+        raise SettingsError("Each callback must be a function of one argument, the progress.")
+    return listed

@@ -1,0 +1,86 @@
+"""TensorBoard's event records, for scalars only.
+
+Importing a TensorBoard writer costs a short run a tenth of its time, and none can cut a file back.
+"""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+_STEP_KEY = b"\x10"
+_AFTER_WALL_TIME = 9  # an event opens with a one-byte key and a double
+
+
+def _crc_table() -> list[int]:
+    table = np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        table = (table >> 1) ^ ((table & 1) * np.uint32(0x82F63B78))
+    return table.tolist()
+
+
+_CRC_TABLE = _crc_table()
+
+
+def file_header() -> bytes:
+    return _record(0, _field(3, b"brain.Event:2"))
+
+
+def scalar_record(step: int, scalars: Mapping[str, float]) -> bytes:
+    with np.errstate(over="ignore"):
+        values = b"".join(
+            _field(1, _field(1, tag.encode()) + b"\x15" + np.array(value, "<f4").tobytes())
+            for tag, value in scalars.items()
+        )
+    return _record(step, _field(5, values))
+
+
+def records_up_to(content: bytes, step: int) -> bytes:
+    """Return the whole records at the start of `content` whose step is at most `step`."""
+    end = 0
+    while content[end + 8 : end + 12] == _checksum(content[end : end + 8]):
+        start = end + 12
+        stop = start + int.from_bytes(content[end : end + 8], "little")
+        if stop + 4 > len(content) or _step_of(content[start:stop]) > step:
+            break
+        end = stop + 4
+    return content[:end]
+
+
+def _record(step: int, body: bytes) -> bytes:
+    event = b"\x09" + struct.pack("<d", time.time()) + _STEP_KEY + _varint(step) + body
+    length = struct.pack("<Q", len(event))
+    return length + _checksum(length) + event + _checksum(event)
+
+
+def _step_of(event: bytes) -> int:
+    step = 0
+    for index, byte in enumerate(event[_AFTER_WALL_TIME + len(_STEP_KEY) :]):
+        step |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            break
+    return step
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def _checksum(data: bytes) -> bytes:
+    """TensorFlow's masked CRC-32C."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

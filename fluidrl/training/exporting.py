@@ -1,0 +1,54 @@
+"""One call that exports a run, an agent or a program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fluidrl.errors import SettingsError
+from fluidrl.graph import Program
+from fluidrl.training.loading import load_checkpoint
+
+
+def export(
+    source: Any,
+    out: str | os.PathLike[str],
+    format: str = "paddle",
+    *,
+    checkpoint: str = "best",
+    model: Any = None,
+    fetch_list: Sequence[Any] | None = None,
+    example: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write a policy to the folder `out`, verified against its source, and return that folder.
+
+    `source` is a run, a built-in agent, or, with `fetch_list`, a `Program` or an agent that has a
+    `predict_program`. `example` is a feed to verify on, if random inputs do not suit.
+    """
+    from fluidrl.deploy import export_agent, export_program
+
+    if isinstance(source, str | os.PathLike):
+        if fetch_list is not None:
+            raise SettingsError("fetch_list applies to a program or an agent, not to a run.")
+        loaded = load_checkpoint(source, checkpoint, model, None)
+        config = loaded.config
+        origin = {
+            "algorithm": config.algorithm,
+            "env": config.env,
+            "env_kwargs": config.env_kwargs,
+            "env_steps": loaded.env_steps,
+        }
+        return export_agent(loaded.agent, out, format, origin=origin)
+    if fetch_list is None and hasattr(source, "predict_action") and hasattr(source, "settings"):
+        return export_agent(source, out, format)
+    program = getattr(source, "predict_program", source)
+    if not isinstance(program, Program):
+        raise SettingsError(
+            f"Cannot export a {type(source).__name__}: pass a run, an agent or a Program."
+        )
+    if fetch_list is None:
+        raise SettingsError("To export your own program, name its outputs with fetch_list=[...].")
+    fetches = fetch_list if isinstance(fetch_list, list | tuple) else [fetch_list]
+    return export_program(program, fetches, out, format, example=example)

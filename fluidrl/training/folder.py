@@ -1,0 +1,149 @@
+"""The run folder: its layout, its lock and its checkpoints."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fluidrl.errors import SettingsError, StorageError, nearest_match
+from fluidrl.storage import (
+    read_archive,
+    read_document,
+    remove_partial_files,
+    write_archive,
+    write_atomic,
+    write_document,
+)
+
+RUN_FORMAT = ("run", 1)
+CHECKPOINT_FORMAT = ("checkpoint", 1)
+SUMMARY_FORMAT = ("summary", 1)
+CHECKPOINTS = ("best", "last")
+
+_held_locks: set[int] = set()
+
+
+def _drop_inherited_locks() -> None:
+    # Otherwise a forked environment process would keep a killed run locked.
+    while _held_locks:
+        os.close(_held_locks.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+class RunFolder:
+    """The files of one run."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        # An environment or a callback may change the working folder.
+        root = self.path.absolute()
+        self.marker = root / "run.json"
+        self.config = root / "config.toml"
+        self.summary = root / "summary.json"
+        self.metrics = root / "metrics.csv"
+        self.curve = root / "curve.svg"
+        self.tensorboard = root / "tensorboard"
+        self.checkpoints = root / "checkpoints"
+
+    @classmethod
+    def fresh(cls, name: str) -> RunFolder:
+        """Claim `runs/<name>-<n>` for the lowest free n."""
+        stem = re.sub(r"[^\w.-]+", "-", name).strip("-")
+        Path("runs").mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            path = Path("runs", f"{stem}-{number}")
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            break
+        return cls(path)
+
+    def require_unused(self) -> None:
+        """Refuse a place where a new run would overwrite something."""
+        if self.marker.exists():
+            raise StorageError(
+                f"{self.path} already holds a run. Choose another folder, or continue it with "
+                f"`fluidrl train --resume {self.path}`."
+            )
+        if self.path.exists() and not self.path.is_dir():
+            raise StorageError(f"{self.path} is a file, not a folder.")
+        ours = (
+            self.config,
+            self.summary,
+            self.metrics,
+            self.curve,
+            self.tensorboard,
+            self.checkpoints,
+        )
+        for entry in ours:
+            if os.path.lexists(entry):
+                raise StorageError(
+                    f"A run would overwrite {self.path / entry.name}. Choose another folder."
+                )
+
+    def create(self, config_text: str, facts: Mapping[str, Any]) -> None:
+        self.require_unused()
+        write_atomic(self.config, config_text)
+        try:
+            write_document(self.marker, facts, *RUN_FORMAT)
+        except StorageError:
+            self.config.unlink()
+            raise
+
+    def read_facts(self) -> dict[str, Any]:
+        """Return the contents of `run.json`, which also proves that this is a readable run."""
+        if not self.marker.exists():
+            reason = "it has no run.json" if self.path.exists() else "it does not exist"
+            siblings = [str(p.parent) for p in self.path.parent.glob("*/run.json")]
+            hint = nearest_match(self.path, siblings)
+            raise StorageError(f"{self.path} is not a run folder: {reason}.{hint}")
+        return read_document(self.marker, *RUN_FORMAT)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when its process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        _held_locks.add(descriptor)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StorageError(f"Another process is training in {self.path}.") from None
+            for folder in (self.checkpoints, self.tensorboard):
+                remove_partial_files(folder)
+            yield
+        finally:
+            _held_locks.discard(descriptor)
+            os.close(descriptor)
+
+    def checkpoint_path(self, name: str) -> Path:
+        if name not in CHECKPOINTS:
+            raise SettingsError(f"checkpoint must be 'best' or 'last', not {name!r}.")
+        return self.checkpoints / f"{name}.safetensors"
+
+    def write_checkpoint(self, name: str, tree: Mapping[str, Any]) -> None:
+        write_archive(self.checkpoint_path(name), tree, *CHECKPOINT_FORMAT)
+
+    def read_checkpoint(self, name: str) -> dict[str, Any] | None:
+        path = self.checkpoint_path(name)
+        return read_archive(path, *CHECKPOINT_FORMAT) if path.exists() else None
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_document(self.summary, summary, *SUMMARY_FORMAT)
+
+    def read_summary(self) -> dict[str, Any]:
+        """Return the summary, or nothing: a run never depends on it."""
+        try:
+            return read_document(self.summary, *SUMMARY_FORMAT)
+        except StorageError:
+            return {}

@@ -1,0 +1,157 @@
+"""The one place where a run meets its environment: construction, collection and evaluation."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from fluidrl.agents.registry import agent_type
+from fluidrl.errors import SettingsError
+from fluidrl.experience import (
+    Collector,
+    ObservationLayout,
+    make_env,
+    run_episodes,
+    space_from_json,
+    space_to_json,
+)
+from fluidrl.experience.spaces import stack_space
+from fluidrl.training.config import RunConfig
+
+if TYPE_CHECKING:
+    from fluidrl.agents.builtin import BuiltinAgent
+    from fluidrl.experience import Episode
+
+EnvSource = str | Callable[[], gym.Env] | gym.Env | VectorEnv
+
+
+class Task:
+    """An environment given as an id, a factory, an `Env` or a `VectorEnv`."""
+
+    def __init__(self, source: EnvSource, env_kwargs: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(source, str | gym.Env | VectorEnv) and not callable(source):
+            raise SettingsError(
+                "env must be a Gymnasium id, an Env, a VectorEnv or a function that returns an "
+                f"Env, not {type(source).__name__}."
+            )
+        if env_kwargs and isinstance(source, gym.Env | VectorEnv):
+            raise SettingsError("env_kwargs cannot apply to an environment that already exists.")
+        self.source: Any = source
+        self.env_kwargs = dict(env_kwargs or {})
+
+    @property
+    def is_instance(self) -> bool:
+        return isinstance(self.source, gym.Env | VectorEnv)
+
+    @property
+    def name(self) -> str:
+        """The id under which presets are looked up, or the object's own name."""
+        if isinstance(self.source, str):
+            return self.source.strip()
+        if not self.is_instance:
+            return getattr(self.source, "__name__", "env")
+        base = self.source.unwrapped
+        spec = getattr(base, "envs", [base])[0].spec
+        return spec.id if spec else type(base).__name__
+
+    def for_evaluation(self) -> Task | None:
+        """Return a task that shares no state with this one, if there can be one."""
+        if not self.is_instance:
+            return self
+        if isinstance(self.source, gym.Env):
+            # Environments that hold a socket, a lock or a simulator refuse in many ways.
+            with suppress(Exception):
+                return Task(copy.deepcopy(self.source))
+        return None
+
+    def collector(self, config: RunConfig) -> Collector:
+        settings = config.settings
+        return Collector(
+            self.source if self.is_instance else self._make,
+            seed=config.seed,
+            num_envs=settings.num_envs,
+            env_processes=settings.env_processes,
+            frame_stack=settings.frame_stack,
+        )
+
+    def play(
+        self,
+        policy: Any,
+        episodes: int,
+        *,
+        seed: int,
+        frame_stack: int,
+        max_episode_steps: int,
+        on_frame: Callable[[np.ndarray], None] | None = None,
+    ) -> list[Episode]:
+        """Run whole episodes with `policy.predict`, on an environment of their own."""
+        make = partial(self._make, "rgb_array" if on_frame else None)
+        return run_episodes(
+            policy.predict,
+            make() if self.is_instance else make,
+            episodes,
+            seed=seed,
+            frame_stack=frame_stack,
+            max_episode_steps=max_episode_steps,
+            on_frame=on_frame,
+        )
+
+    def check_fits(self, policy: Any, frame_stack: int) -> dict[str, Any]:
+        """Refuse an environment that `policy` cannot play, and return its metadata."""
+        env = self._make()
+        if not self.is_instance:
+            env.close()
+        found = stack_space(env.observation_space, frame_stack), env.action_space
+        expected = [getattr(policy, f"{kind}_space", None) for kind in ("observation", "action")]
+        # Observation bounds may differ: testing on a variant of the task is common.
+        if expected[0] is not None and _outline(found[0]) != _outline(expected[0]):
+            problem = f"observes {found[0]}, but the policy expects {expected[0]}"
+        elif expected[1] is not None and found[1] != expected[1]:
+            problem = f"takes {found[1]}, but the policy gives {expected[1]}"
+        else:
+            return env.metadata
+        raise SettingsError(" ".join(f"{self.name} {problem}.".split()))
+
+    def _make(self, render_mode: str | None = None) -> gym.Env:
+        if isinstance(self.source, str):
+            return make_env(self.name, env_kwargs=self.env_kwargs, render_mode=render_mode)
+        env = self.source if self.is_instance else self.source(**self.env_kwargs)
+        if not isinstance(env, gym.Env):
+            raise SettingsError(f"A single gymnasium.Env is needed here, not {type(env).__name__}.")
+        if render_mode and env.render_mode != render_mode:
+            raise SettingsError(f"To record it, make the environment with {render_mode=}.")
+        return env
+
+
+def _outline(space: gym.Space) -> list[tuple[Any, ...]]:
+    return [(leaf.name, leaf.shape, leaf.dtype) for leaf in ObservationLayout(space).leaves]
+
+
+def describe_spaces(source: Collector | BuiltinAgent) -> dict[str, Any]:
+    """What `build_agent` needs to know of an environment, as JSON."""
+    return {
+        "observation_space": space_to_json(source.observation_space),
+        "action_space": space_to_json(source.action_space),
+        "masked": bool(source.masked),
+    }
+
+
+def build_agent(
+    config: RunConfig, spaces: Mapping[str, Any], model: Any, backend: str | None
+) -> BuiltinAgent:
+    return agent_type(config.algorithm)(
+        space_from_json(spaces["observation_space"]),
+        space_from_json(spaces["action_space"]),
+        config.settings,
+        model=model,
+        masked=spaces["masked"],
+        seed=config.seed,
+        backend=backend,
+    )
