@@ -153,6 +153,26 @@ def first_non_finite(feeds: Mapping[str, np.ndarray]) -> str | None:
     return None
 
 
+def policy_feed(
+    layout: ObservationLayout, action_space: Space, masked: bool, observations: Any, masks: Any
+) -> Arrays:
+    """The checked feeds of a policy, from a batch of raw observations and their masks."""
+    feeds = layout.feed(observations)
+    if name := first_non_finite(feeds):
+        raise FeedError(f"Observation {name!r} holds NaN or infinity.")
+    if masked != (masks is not None):
+        need = "needs an" if masked else "was made without masks, and takes no"
+        raise FeedError(f"This policy {need} {MASK}.")
+    if masked:
+        rows = len(feeds[layout.leaves[0].name])
+        feeds[MASK] = mask = mask_feed(masks, action_space)
+        if len(mask) != rows:
+            raise FeedError(f"{MASK!r} has {len(mask)} rows, but there are {rows} observations.")
+        if rows_without_action(mask, action_space).any():
+            raise FeedError(f"A row of {MASK!r} allows no action.")
+    return feeds
+
+
 def start_stack(frames: Arrays, size: int) -> Arrays:
     """Stacks for the first step of an episode: its first frame, repeated."""
     return {

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from fluidrl.errors import FeedError, SettingsError
 from fluidrl.experience.groups import LocalGroup, ProcessGroup
@@ -134,6 +136,17 @@ class PlainSource(Source):
         self._group.close()
 
 
+class _CopyLastStep(gym.Wrapper):
+    """Same-step autoreset keeps no copy, so a reused buffer would lose the final observation."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+            info = {**info, MASK: copy.deepcopy(info[MASK])} if MASK in info else info
+        return observation, reward, terminated, truncated, info
+
+
 class VectorSource(Source):
     """A borrowed `VectorEnv`. It resets itself without seeds, so a replay starts from step 0."""
 
@@ -147,6 +160,28 @@ class VectorSource(Source):
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resetting: list[int] = []
         self._first_frames: Arrays = {}
+        self._wrapped: list[Any] = []
+        self._echoes: set[bytes] | None = set()
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(env.unwrapped, SyncVectorEnv):
+            self._wrapped, self._echoes = env.unwrapped.envs, None
+            self._wrapped[:] = map(_CopyLastStep, self._wrapped)
+
+    def _check_finals(self, finals: Arrays) -> None:
+        """Where nothing can be wrapped, notice finals that keep equalling the next first frames."""
+        if self._echoes is None:
+            return
+        if any(not np.array_equal(finals[n], self._first_frames[n]) for n in finals if n != MASK):
+            self._echoes = None
+            return
+        self._echoes.add(b"".join(array[0].tobytes() for array in finals.values()))
+        if len(self._echoes) == 3:
+            self._echoes = None
+            warnings.warn(
+                "info['final_obs'] always equals the next episode's first observation. If the "
+                "environment reuses its buffer, return a copy, or use another autoreset mode.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def _frames(self, observations: Any, info: dict[str, Any]) -> Arrays:
         frames = self.pack.layout.feed(observations)
@@ -174,7 +209,9 @@ class VectorSource(Source):
             self._first_frames = take_rows(frames, ended)
             masks = info.get("final_info", {}).get(MASK, [None] * self.count)
             last = [info["final_obs"][i] for i in ended]
-            frames = replace_rows(frames, ended, self.pack(last, [{MASK: masks[i]} for i in ended]))
+            finals = self.pack(last, [{MASK: masks[i]} for i in ended])
+            self._check_finals(finals)
+            frames = replace_rows(frames, ended, finals)
         idle, self._resetting = self._resetting, []
         return frames, rewards.tolist(), terminated.tolist(), truncated.tolist(), idle
 
@@ -197,7 +234,8 @@ class VectorSource(Source):
         return frames
 
     def close(self) -> None:
-        """The environment belongs to the caller."""
+        """The environment belongs to the caller, who gets it back as it was."""
+        self._wrapped[:] = [e.env if isinstance(e, _CopyLastStep) else e for e in self._wrapped]
 
 
 def open_source(source: Any, seed: int, count: int, processes: int) -> Source:

@@ -1,0 +1,212 @@
+"""What all built-in agents share: spaces, settings, and the predict, sample and learn programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from gymnasium import Space
+
+from fluidrl import layers
+from fluidrl.agents.agent import Agent
+from fluidrl.agents.decoder import ActionDecoder
+from fluidrl.agents.encoder import ObservationEncoder, batch_data
+from fluidrl.agents.registry import ALGORITHMS
+from fluidrl.agents.settings import Settings
+from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.errors import SettingsError
+from fluidrl.experience import MASK, Collector, ObservationLayout
+from fluidrl.experience.layout import policy_feed
+from fluidrl.experience.state import Arrays
+from fluidrl.graph import Program, Variable, new_generator, program_guard, seeded
+from fluidrl.graph.optimizer import Adam, GradientClipByGlobalNorm, Optimizer, RMSProp
+from fluidrl.models.model import Model
+from fluidrl.models.networks import Architecture, Features
+
+if TYPE_CHECKING:
+    from fluidrl.agents.trainer import Trainer
+
+
+def scalar_data(name: str) -> Variable:
+    """A data layer for one number, such as a rate."""
+    return layers.data(name=name, shape=[1], dtype="float32", append_batch_size=False)
+
+
+class BuiltinAgent(Agent):
+    """An agent for any supported spaces. docs/algorithms.md shows how to write one.
+
+    `sample_inputs` and `learn_inputs` hold the numbers that schedules change, such as the learning
+    rate. They are fed on every run, and are changed in place.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    trainer_type: ClassVar[type[Trainer]]
+    action_spaces: ClassVar[tuple[type[Space], ...]] = ()
+    supports_masks: ClassVar[bool] = True
+    # The methods that a user's own model must have.
+    model_methods: ClassVar[tuple[str, ...]] = ()
+
+    alg: Any
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        settings: Settings | Mapping[str, Any] | None = None,
+        *,
+        model: Model | None = None,
+        masked: bool = False,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        if settings is None or isinstance(settings, Mapping):
+            settings = self.settings_type.from_mapping(settings or {})
+        if not isinstance(settings, self.settings_type):
+            wanted, given = self.settings_type.__name__, type(settings).__name__
+            raise SettingsError(f"{type(self).__name__} takes {wanted}, not {given}.")
+        self._check_spaces(action_space, masked)
+        self._check_model(model)
+        self.settings: Any = settings
+        self.observation_space, self.action_space = observation_space, action_space
+        self.masked = masked
+        self.layout = ObservationLayout(observation_space)
+        self.decoder = ActionDecoder(action_space)
+        self.sample_inputs: Arrays = {}
+        self.learn_inputs: Arrays = {}
+        with seeded(seed):
+            self.trainer_seed = int(new_generator().integers(2**63))
+            self.encoder = ObservationEncoder(self.layout, settings.normalize_observations)
+            self.predict_program, self.sample_program = Program(), Program()
+            self.learn_program = Program()
+            with program_guard(self.learn_program):
+                algorithm = self.make_algorithm(self.make_model() if model is None else model)
+            super().__init__(algorithm, backend=backend)
+
+    @classmethod
+    def handles(cls, action_space: Space, masked: bool) -> bool:
+        """Whether this algorithm can act in such an environment."""
+        return isinstance(action_space, cls.action_spaces) and (cls.supports_masks or not masked)
+
+    def _check_spaces(self, space: Space, masked: bool) -> None:
+        if masked and not ActionDecoder(space).counts:
+            raise SettingsError(
+                f"Action masks need Discrete or MultiDiscrete actions, not {space}."
+            )
+        if self.handles(space, masked):
+            return
+        types = {name: entry.agent_type for name, entry in ALGORITHMS.items()}
+        own = next((name for name in types if types[name] is type(self)), type(self).__name__)
+        able = [name for name in types if types[name].handles(space, masked)]
+        advice = (
+            f"Algorithms that can: {', '.join(able)}."
+            if able
+            else "No algorithm can: wrap the environment to take Discrete, MultiDiscrete or Box."
+        )
+        kind = f"{'masked ' * masked}{type(space).__name__}"
+        raise SettingsError(f"{own} cannot handle {kind} actions. {advice}")
+
+    def _check_model(self, model: Model | None) -> None:
+        if model is None:
+            return
+        if not isinstance(model, Model):
+            raise SettingsError(f"model must be an instance of fluidrl.Model, not {model!r}.")
+        for name in self.model_methods:
+            if not callable(getattr(model, name, None)):
+                raise SettingsError(f"{type(self).__name__} needs a model with a {name}() method.")
+
+    def make_model(self) -> Model:
+        """The default model."""
+        raise NotImplementedError
+
+    def make_algorithm(self, model: Any) -> Algorithm:
+        """The algorithm. The learn program is current, so its rates may be data layers."""
+        raise NotImplementedError
+
+    def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
+        """The greedy action, as the policy sees actions."""
+        raise NotImplementedError
+
+    def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
+        """The exploring "action", and whatever else is to be stored with the transition."""
+        raise NotImplementedError
+
+    def build_learn(self) -> dict[str, Variable]:
+        """Declare the data of one update and record it. Results of shape [1] become metrics."""
+        raise NotImplementedError
+
+    def build_program(self) -> None:
+        with program_guard(self.predict_program):
+            self.predict_action = self.decoder.decode(self.build_predict(*self.declare_state()))
+        with program_guard(self.sample_program):
+            self.recorded = self.build_sample(*self.declare_state())
+            self.sample_action = self.decoder.decode(self.recorded["action"])
+        with program_guard(self.learn_program):
+            self.learn_outputs = self.build_learn()
+        # Acting must not drop units or move batch-norm statistics of a user's model.
+        self.predict_program = self.predict_program.clone(for_test=True)
+        self.sample_program = self.sample_program.clone(for_test=True)
+        self._sample_fetches = list(self.recorded.values())
+        if self.sample_action is not self._sample_fetches[-1]:
+            self._sample_fetches.append(self.sample_action)
+        self._learn_fetches = list(self.learn_outputs.values())
+
+    @property
+    def architecture(self) -> Architecture:
+        settings = self.settings
+        return Architecture(settings.hidden_sizes, settings.activation, self.encoder.image_shapes)
+
+    def declare_state(self, prefix: str = "") -> tuple[Features, Variable | None]:
+        """Data layers for an observation and its mask. Successors have the prefix "next_"."""
+        obs = self.encoder.declare(prefix)
+        return obs, batch_data(prefix + MASK, (self.decoder.size,)) if self.masked else None
+
+    @staticmethod
+    def declare_input(inputs: Arrays, name: str, value: float) -> Variable:
+        """A data layer that is fed from `sample_inputs` or `learn_inputs`, starting at `value`."""
+        inputs[name] = np.array([value], np.float32)
+        return scalar_data(name)
+
+    def make_optimizer(self) -> Optimizer:
+        """The optimizer that the settings describe, with its rate in `learn_inputs`."""
+        settings = self.settings
+        rate = self.declare_input(self.learn_inputs, "learning_rate", settings.learning_rate)
+        clip = GradientClipByGlobalNorm(settings.max_grad_norm) if settings.max_grad_norm else None
+        epsilon = settings.optimizer_epsilon
+        if settings.optimizer == "adam":
+            return Adam(rate, epsilon=epsilon, grad_clip=clip)
+        centered = settings.optimizer == "centered_rmsprop"
+        rho = 0.95 if centered else 0.99
+        return RMSProp(rate, rho, epsilon, centered=centered, grad_clip=clip)
+
+    def _feed(self, observations: Any, action_mask: Any) -> Arrays:
+        return policy_feed(self.layout, self.action_space, self.masked, observations, action_mask)
+
+    def predict(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+        """The best action for each of a batch of raw observations. Changes no state."""
+        feed = self._feed(observations, action_mask)
+        (actions,) = self.executor.run(self.predict_program, feed, [self.predict_action])
+        return actions.astype(self.action_space.dtype, copy=False)
+
+    def sample(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+        """An exploring action for each of a batch of raw observations."""
+        actions, _ = self.explore(self._feed(observations, action_mask))
+        return actions.astype(self.action_space.dtype, copy=False)
+
+    def explore(self, feed: Arrays) -> tuple[np.ndarray, Arrays]:
+        """`sample` on a collector's feeds: the environment's actions, and the `recorded` values."""
+        results = self.executor.run(
+            self.sample_program, feed | self.sample_inputs, self._sample_fetches
+        )
+        return results[-1], dict(zip(self.recorded, results, strict=False))
+
+    def learn(self, feed: Arrays) -> Arrays:
+        """One update, from an array for each data layer that `build_learn` declared."""
+        results = self.executor.run(
+            self.learn_program, self.learn_inputs | feed, self._learn_fetches
+        )
+        return dict(zip(self.learn_outputs, results, strict=False))
+
+    def make_trainer(self, collector: Collector, total_steps: int) -> Trainer:
+        """A trainer whose schedules end at `total_steps`."""
+        return self.trainer_type(self, collector, total_steps)

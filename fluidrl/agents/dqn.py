@@ -1,0 +1,169 @@
+"""The agents of the DQN family: DQN, AL, PAL and DPP."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from fluidrl import layers
+from fluidrl.agents.builtin import BuiltinAgent
+from fluidrl.agents.encoder import batch_data
+from fluidrl.agents.off_policy import OffPolicyTrainer
+from fluidrl.agents.settings import OffPolicySettings, Settings, setting
+from fluidrl.algorithms.dqn import DQN
+from fluidrl.algorithms.value_operators import AL, DPP, DPP_OPERATORS, PAL
+from fluidrl.experience.state import Arrays
+from fluidrl.graph import Variable
+from fluidrl.models.distributions import Categorical, masked
+from fluidrl.models.networks import Features, QNetwork
+
+
+@dataclass(frozen=True, kw_only=True)
+class QSettings(OffPolicySettings):
+    hidden_sizes: tuple[int, ...] = setting((128, 128), least=1)
+    learning_rate: float = setting(5e-4, above=0)
+    train_every: int = setting(2, least=1)
+    dueling: bool = False
+    loss: str = setting("huber", choices=("huber", "squared"))
+    target_every: int = setting(250, least=1)
+    target_decay: float = setting(0.0, least=0, most=1)
+    exploration: str = setting("epsilon", choices=("epsilon", "boltzmann"))
+    epsilon_start: float = setting(1.0, least=0, most=1)
+    epsilon_end: float = setting(0.05, least=0, most=1)
+    temperature_start: float = setting(1.0, above=0)
+    temperature_end: float = setting(0.1, above=0)
+    exploration_fraction: float = setting(0.15, least=0, most=1)
+
+    @property
+    def exploration_schedule(self) -> tuple[str, float, float]:
+        """The name of the number that drives exploration, and its first and last values."""
+        if self.exploration == "epsilon":
+            return "epsilon", self.epsilon_start, self.epsilon_end
+        return "temperature", self.temperature_start, self.temperature_end
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(QSettings):
+    double: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ALSettings(DQNSettings):
+    alpha: float = setting(0.9, least=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DPPSettings(QSettings):
+    operator: str = setting("boltzmann", choices=DPP_OPERATORS)
+    eta: float = setting(1.0, above=0)
+
+
+class QTrainer(OffPolicyTrainer):
+    """Adds the exploration schedule and the target copies."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._name, self._start, self._end = self.settings.exploration_schedule
+        self._span = max(self.settings.exploration_fraction * self.total_steps, 1)
+        self._input = self.agent.sample_inputs[self._name]
+        # Until learning starts the values mean nothing, so ε-greedy acts at random.
+        self._random_until = self.settings.learning_starts if self._name == "epsilon" else 0
+
+    def _exploration(self) -> float:
+        steps = self.env_steps
+        if steps < self._random_until:
+            return 1.0
+        if steps >= self._span:
+            return self._end
+        return self._start + (self._end - self._start) * steps / self._span
+
+    def act(self, observations: Arrays) -> tuple[np.ndarray, Arrays]:
+        self._input[0] = self._exploration()
+        return self.agent.explore(observations)
+
+    def after_step(self, steps_before: int) -> None:
+        every = self.settings.target_every
+        if self.env_steps // every > steps_before // every:
+            self.agent.alg.sync_target(self.settings.target_decay)
+
+    def metrics(self) -> dict[str, float]:
+        return {**super().metrics(), self._name: self._exploration()}
+
+
+class DQNAgent(BuiltinAgent):
+    settings_type: ClassVar[type[Settings]] = DQNSettings
+    trainer_type = QTrainer
+    action_spaces = (spaces.Discrete,)
+    model_methods = ("value",)
+
+    def make_model(self) -> QNetwork:
+        return QNetwork(self.architecture, self.decoder.size, self.settings.dueling)
+
+    def make_algorithm(self, model: Any) -> DQN:
+        return DQN(model, self.make_optimizer(), double=self.settings.double, huber=self._huber)
+
+    @property
+    def _huber(self) -> bool:
+        return self.settings.loss == "huber"
+
+    def _values(self, obs: Features) -> Variable:
+        return self.decoder.check_width("model.value(obs)", self.alg.predict(obs))
+
+    def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
+        self.predict_values = self._values(obs)
+        return layers.argmax(masked(self.predict_values, mask), axis=1)
+
+    def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
+        values = self._values(obs)
+        name, _, last = self.settings.exploration_schedule
+        amount = self.declare_input(self.sample_inputs, name, last)
+        if name == "temperature":
+            return {"action": Categorical(values / amount, mask).sample()}
+        # One draw gives both the coin and a random score for every action.
+        noise = layers.uniform_like(layers.concat([values[:, :1], values], axis=1))
+        scores = layers.where(noise[:, :1] < amount, noise[:, 1:], values)
+        return {"action": layers.argmax(masked(scores, mask), axis=1)}
+
+    def build_learn(self) -> dict[str, Variable]:
+        (obs, mask), (next_obs, next_mask) = self.declare_state(), self.declare_state("next_")
+        loss, td_error = self.alg.learn(
+            obs,
+            self.decoder.declare(),
+            batch_data("reward"),
+            next_obs,
+            batch_data("discount"),
+            weight=batch_data("weight") if self.settings.prioritized else None,
+            mask=mask,
+            next_mask=next_mask,
+        )
+        return {"loss": loss, "td_error": td_error}
+
+    def build_program(self) -> None:
+        super().build_program()
+        self.alg.sync_target()
+
+
+class ALAgent(DQNAgent):
+    settings_type = ALSettings
+    algorithm_type: ClassVar[type[AL]] = AL
+
+    def make_algorithm(self, model: Any) -> AL:
+        options = {"double": self.settings.double, "huber": self._huber}
+        return self.algorithm_type(
+            model, self.make_optimizer(), alpha=self.settings.alpha, **options
+        )
+
+
+class PALAgent(ALAgent):
+    algorithm_type = PAL
+
+
+class DPPAgent(DQNAgent):
+    settings_type = DPPSettings
+
+    def make_algorithm(self, model: Any) -> DPP:
+        options = {"operator": self.settings.operator, "eta": self.settings.eta}
+        return DPP(model, self.make_optimizer(), huber=self._huber, **options)

@@ -1,0 +1,43 @@
+"""The built-in algorithms by name. Their modules are imported only when they are used."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fluidrl.errors import SettingsError, nearest_match
+
+if TYPE_CHECKING:
+    from fluidrl.agents.builtin import BuiltinAgent
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`location` is `module:Class`, inside `fluidrl.agents`."""
+
+    location: str
+    description: str
+
+    @property
+    def agent_type(self) -> type[BuiltinAgent]:
+        module, _, name = self.location.partition(":")
+        return getattr(importlib.import_module(f"fluidrl.agents.{module}"), name)
+
+
+ALGORITHMS: dict[str, Entry] = {
+    "dqn": Entry("dqn:DQNAgent", "Deep Q-learning: double, dueling, n-step, prioritised replay"),
+    "al": Entry("dqn:ALAgent", "Advantage learning: DQN with wider action gaps"),
+    "pal": Entry("dqn:PALAgent", "Persistent advantage learning"),
+    "dpp": Entry("dqn:DPPAgent", "Dynamic policy programming"),
+    "pg": Entry("policy_gradient:PolicyGradientAgent", "Policy gradient with a learned baseline"),
+}
+
+
+def agent_type(name: str) -> type[BuiltinAgent]:
+    """The agent class of an algorithm, whatever the case of its name."""
+    entry = ALGORITHMS.get(str(name).lower())
+    if entry is None:
+        hint = nearest_match(name, ALGORITHMS) or f" Choose from {', '.join(ALGORITHMS)}."
+        raise SettingsError(f"Unknown algorithm {name!r}.{hint}")
+    return entry.agent_type

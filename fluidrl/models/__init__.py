@@ -1,0 +1,25 @@
+"""The `Model` base class, ready networks, and distributions over actions."""
+
+from fluidrl.models.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+    SquashedGaussian,
+)
+from fluidrl.models.model import Model
+from fluidrl.models.networks import Architecture, PolicyNetwork, QNetwork, Torso, ValueNetwork
+
+__all__ = [
+    "Model",
+    "Architecture",
+    "Torso",
+    "PolicyNetwork",
+    "QNetwork",
+    "ValueNetwork",
+    "Distribution",
+    "Categorical",
+    "MultiCategorical",
+    "Gaussian",
+    "SquashedGaussian",
+]

@@ -1,0 +1,178 @@
+"""Distributions over actions, as ops in the current program. Every result has one row per state."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from fluidrl import layers
+from fluidrl.errors import BuildError
+from fluidrl.graph import Variable
+
+# Finite, so that a probability of zero times it is zero and not NaN.
+_FORBIDDEN = -1e30
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def masked(scores: Variable, mask: Variable | None) -> Variable:
+    """`scores`, with the actions that `mask` forbids far below all others."""
+    return scores if mask is None else layers.where(mask, scores, _FORBIDDEN)
+
+
+def _require_rows(what: str, value: Any) -> None:
+    if not isinstance(value, Variable) or value.ndim != 2:
+        raise BuildError(f"{what} must be a variable of shape [B, n], not {value!r}.")
+
+
+def _total(parts: Sequence[Variable]) -> Variable:
+    return sum(parts[1:], parts[0])
+
+
+class Distribution(ABC):
+    @abstractmethod
+    def sample(self) -> Variable:
+        """A fresh draw on every run."""
+
+    @abstractmethod
+    def mode(self) -> Variable:
+        """The action to take without exploration."""
+
+    @abstractmethod
+    def log_prob(self, action: Variable) -> Variable:
+        """The log probability, or log density, of each row's action."""
+
+    @abstractmethod
+    def entropy(self) -> Variable:
+        """The entropy in nats."""
+
+    @abstractmethod
+    def kl(self, other: Any) -> Variable:
+        """KL(self ‖ other), for another distribution of the same kind."""
+
+
+class Categorical(Distribution):
+    """softmax(logits) over the actions that `mask` allows. Actions are int64 of shape [B]."""
+
+    def __init__(self, logits: Variable, mask: Variable | None = None) -> None:
+        _require_rows("The logits", logits)
+        self.logits = masked(logits, mask)
+        self.log_probs = layers.log_softmax(self.logits)
+
+    @property
+    def probs(self) -> Variable:
+        return layers.exp(self.log_probs)
+
+    def sample(self) -> Variable:
+        # Gumbel-max. The offset keeps the noise finite, so a forbidden action can never win.
+        uniform = layers.uniform_like(self.logits) + 1e-20
+        return layers.argmax(self.logits - layers.log(-layers.log(uniform)), axis=1)
+
+    def mode(self) -> Variable:
+        return layers.argmax(self.logits, axis=1)
+
+    def log_prob(self, action: Variable) -> Variable:
+        return layers.pick(self.log_probs, action)
+
+    def entropy(self) -> Variable:
+        return -layers.reduce_sum(self.probs * self.log_probs, dim=1)
+
+    def kl(self, other: Categorical) -> Variable:
+        return layers.reduce_sum(self.probs * (self.log_probs - other.log_probs), dim=1)
+
+
+class MultiCategorical(Distribution):
+    """Independent choices whose logits lie end to end. Actions are int64 of shape [B, parts]."""
+
+    def __init__(self, logits: Variable, counts: Sequence[int], mask: Variable | None = None):
+        _require_rows("The logits", logits)
+        if logits.shape[1] != sum(counts):
+            raise BuildError(f"Choices of {list(counts)} need {sum(counts)} logits, not {logits}.")
+        self.logits = masked(logits, mask)
+        edges = pairwise(accumulate(counts, initial=0))
+        self.parts = [Categorical(self.logits[:, start:end]) for start, end in edges]
+
+    def sample(self) -> Variable:
+        return layers.concat([part.sample()[:, None] for part in self.parts], axis=1)
+
+    def mode(self) -> Variable:
+        return layers.concat([part.mode()[:, None] for part in self.parts], axis=1)
+
+    def log_prob(self, action: Variable) -> Variable:
+        return _total([part.log_prob(action[:, i]) for i, part in enumerate(self.parts)])
+
+    def entropy(self) -> Variable:
+        return _total([part.entropy() for part in self.parts])
+
+    def kl(self, other: MultiCategorical) -> Variable:
+        return _total([mine.kl(its) for mine, its in zip(self.parts, other.parts, strict=True)])
+
+
+class Gaussian(Distribution):
+    """A diagonal normal distribution. `log_std` has shape [B, n], or [n] for all states alike."""
+
+    def __init__(self, mean: Variable, log_std: Any) -> None:
+        _require_rows("The mean", mean)
+        self.mean = mean
+        self.log_std = layers.zeros_like(mean) + log_std
+
+    def sample(self) -> Variable:
+        """Reparameterised: gradients reach the mean and the spread."""
+        return self.mean + layers.exp(self.log_std) * layers.normal_like(self.mean)
+
+    def mode(self) -> Variable:
+        return self.mean
+
+    def log_prob(self, action: Variable) -> Variable:
+        return self.log_prob_of_noise((action - self.mean) * layers.exp(-self.log_std))
+
+    def log_prob_of_noise(self, noise: Variable) -> Variable:
+        """The log density at `mean + std * noise`."""
+        return -layers.reduce_sum(0.5 * noise * noise + self.log_std + _LOG_SQRT_2PI, dim=1)
+
+    def entropy(self) -> Variable:
+        return layers.reduce_sum(self.log_std + (0.5 + _LOG_SQRT_2PI), dim=1)
+
+    def kl(self, other: Gaussian) -> Variable:
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * layers.exp(-other.log_std)
+        terms = 0.5 * (layers.exp(2.0 * log_ratio) + shift * shift - 1.0) - log_ratio
+        return layers.reduce_sum(terms, dim=1)
+
+
+class SquashedGaussian(Distribution):
+    """tanh of a diagonal normal variable, so actions lie in [-1, 1]."""
+
+    def __init__(self, mean: Variable, log_std: Any) -> None:
+        self.base = Gaussian(mean, log_std)
+
+    @staticmethod
+    def _log_slope(raw: Variable) -> Variable:
+        # log(1 − tanh²) in a form that stays accurate where tanh rounds to ±1.
+        return layers.reduce_sum(2.0 * (math.log(2.0) - raw - layers.softplus(-2.0 * raw)), dim=1)
+
+    def sample_with_log_prob(self) -> tuple[Variable, Variable]:
+        """A reparameterised draw and its log density, exact even where tanh saturates."""
+        noise = layers.normal_like(self.base.mean)
+        raw = self.base.mean + layers.exp(self.base.log_std) * noise
+        return layers.tanh(raw), self.base.log_prob_of_noise(noise) - self._log_slope(raw)
+
+    def sample(self) -> Variable:
+        return layers.tanh(self.base.sample())
+
+    def mode(self) -> Variable:
+        return layers.tanh(self.base.mean)
+
+    def log_prob(self, action: Variable) -> Variable:
+        inside = layers.clip(action, -1 + 1e-6, 1 - 1e-6)
+        raw = 0.5 * (layers.log(1.0 + inside) - layers.log(1.0 - inside))
+        return self.base.log_prob(raw) - self._log_slope(raw)
+
+    def entropy(self) -> Variable:
+        """An unbiased estimate from one draw, since there is no closed form."""
+        return -self.sample_with_log_prob()[1]
+
+    def kl(self, other: SquashedGaussian) -> Variable:
+        return self.base.kl(other.base)

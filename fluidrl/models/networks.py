@@ -1,0 +1,120 @@
+"""The networks that built-in agents use unless they are given a model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from fluidrl import layers
+from fluidrl.graph import ParamAttr, Variable
+from fluidrl.graph.initializer import MSRA, Constant, Initializer, Orthogonal
+from fluidrl.models.model import Model
+
+# An encoded observation: a vector [B, n], an image [B, C, H, W], or the images and then a vector.
+Features: TypeAlias = Variable | list[Variable]
+
+# (filters, size, stride) per layer: Mnih et al. 2015, and Young and Tian 2019 for small grids.
+_NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_CNN = ((16, 3, 1),)
+_NATURE_LEAST_SIDE = 36
+
+# Uniform within ±1/√fan_in, which the published value-based settings were tuned with.
+FAN_IN_UNIFORM = MSRA(gain=math.sqrt(1 / 6))
+ORTHOGONAL = Orthogonal(math.sqrt(2))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The hidden layers of a network, and the [C, H, W] of each image that it takes."""
+
+    hidden_sizes: Sequence[int] = (64, 64)
+    activation: str = "relu"
+    image_shapes: Sequence[tuple[int, ...]] = ()
+
+
+def dense(size: int, initializer: Initializer, act: str | None = None) -> Any:
+    """A dense layer whose weight starts from `initializer`."""
+    return layers.fc(size=size, act=act, param_attr=ParamAttr(initializer=initializer))
+
+
+class Torso(Model):
+    """A CNN for each image, then dense layers over everything. The result is [B, n]."""
+
+    def __init__(self, architecture: Architecture, initializer: Initializer) -> None:
+        self.convolutions = [
+            [
+                layers.conv2d(
+                    num_filters=filters,
+                    filter_size=size,
+                    stride=stride,
+                    act="relu",
+                    param_attr=ParamAttr(initializer=initializer),
+                )
+                for filters, size, stride in (
+                    _NATURE_CNN if min(shape[1:]) >= _NATURE_LEAST_SIDE else _SMALL_CNN
+                )
+            ]
+            for shape in architecture.image_shapes
+        ]
+        self.hidden = [
+            dense(size, initializer, architecture.activation) for size in architecture.hidden_sizes
+        ]
+
+    def forward(self, features: Features, *vectors: Variable) -> Variable:
+        """`vectors`, such as a critic's action, join the features before the dense layers."""
+        parts = list(features) if isinstance(features, list) else [features]
+        for index, stack in enumerate(self.convolutions):
+            for convolution in stack:
+                parts[index] = convolution(parts[index])
+            parts[index] = layers.flatten(parts[index], axis=1)
+        hidden = layers.concat([*parts, *vectors], axis=1)
+        for layer in self.hidden:
+            hidden = layer(hidden)
+        return hidden
+
+
+class QNetwork(Model):
+    """`value(obs)` is one value per action. With `dueling` it is V + A − mean(A)."""
+
+    def __init__(self, architecture: Architecture, actions: int, dueling: bool = False) -> None:
+        self.torso = Torso(architecture, FAN_IN_UNIFORM)
+        self.head = dense(actions, FAN_IN_UNIFORM)
+        self.state_head = dense(1, FAN_IN_UNIFORM) if dueling else None
+
+    def value(self, obs: Features) -> Variable:
+        hidden = self.torso.forward(obs)
+        values = self.head(hidden)
+        if self.state_head is None:
+            return values
+        return self.state_head(hidden) + values - layers.reduce_mean(values, dim=1, keep_dim=True)
+
+
+class PolicyNetwork(Model):
+    """`policy(obs)` is logits, or `(mean, log_std)` with one learned spread for all states."""
+
+    def __init__(self, architecture: Architecture, size: int, continuous: bool = False) -> None:
+        self.torso = Torso(architecture, ORTHOGONAL)
+        # A small last layer starts the policy near uniform.
+        self.head = dense(size, Orthogonal(0.01))
+        self.log_std = (
+            layers.create_parameter([size], "float32", default_initializer=Constant(0.0))
+            if continuous
+            else None
+        )
+
+    def policy(self, obs: Features) -> Any:
+        output = self.head(self.torso.forward(obs))
+        return output if self.log_std is None else (output, self.log_std())
+
+
+class ValueNetwork(Model):
+    """`value(obs)` is the value of each state, of shape [B]."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.torso = Torso(architecture, ORTHOGONAL)
+        self.head = dense(1, Orthogonal(1.0))
+
+    def value(self, obs: Features) -> Variable:
+        return layers.reshape(self.head(self.torso.forward(obs)), [-1])
