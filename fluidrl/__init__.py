@@ -1,0 +1,75 @@
+"""Static-graph reinforcement learning on Paddle 3, compiled to native code."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fluidrl import agents, algorithms, errors, experience, layers, models
+    from fluidrl.agents.agent import Agent
+    from fluidrl.algorithms.algorithm import Algorithm
+    from fluidrl.deploy import load_policy
+    from fluidrl.graph import (
+        ParamAttr,
+        Parameter,
+        Program,
+        Variable,
+        clip,
+        gradients,
+        initializer,
+        optimizer,
+        program_guard,
+        regularizer,
+        seed,
+    )
+    from fluidrl.models.model import Model
+    from fluidrl.runtime import Executor, compile
+    from fluidrl.training import evaluate, export, list_algorithms, load_agent, plot, resume, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Model", "Algorithm", "Agent",
+    "Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed",
+    "Executor", "compile",
+    "train", "resume", "evaluate", "load_agent", "plot", "export", "list_algorithms", "load_policy",
+    "agents", "algorithms", "errors", "experience", "layers", "models",
+    "clip", "initializer", "optimizer", "regularizer",
+]  # fmt: skip
+
+# Names load on first use, so that a command pays only for what it runs.
+_MODULES = {
+    **{name: name for name in ("agents", "algorithms", "errors", "experience", "layers", "models")},
+    **{name: f"graph.{name}" for name in ("clip", "initializer", "optimizer", "regularizer")},
+}
+_HOMES = {
+    "Model": "models.model",
+    "Algorithm": "algorithms.algorithm",
+    "Agent": "agents.agent",
+    "load_policy": "deploy",
+    **dict.fromkeys(("Executor", "compile"), "runtime"),
+    **dict.fromkeys(
+        ("Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed"),
+        "graph",
+    ),
+    **dict.fromkeys(
+        ("train", "resume", "evaluate", "load_agent", "plot", "export", "list_algorithms"),
+        "training",
+    ),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        value = importlib.import_module(f"fluidrl.{_MODULES[name]}")
+    elif name in _HOMES:
+        value = getattr(importlib.import_module(f"fluidrl.{_HOMES[name]}"), name)
+    else:
+        raise AttributeError(f"module 'fluidrl' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

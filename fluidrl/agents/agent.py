@@ -1,0 +1,63 @@
+"""The base class of agents."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fluidrl.agents.state import capture, reinstate
+from fluidrl.errors import StorageError
+from fluidrl.graph import Parameter
+from fluidrl.models.attributes import ModelOwner, find
+from fluidrl.models.weights import read_all, write_all
+from fluidrl.runtime import Executor
+from fluidrl.storage import read_archive, write_archive
+
+_FORMAT = ("agent", 1)
+
+
+class Agent(ModelOwner):
+    """Declares data layers, builds its programs once, and feeds them NumPy arrays."""
+
+    def __init__(self, algorithm: Any, backend: str | None = None) -> None:
+        self.alg = algorithm
+        self.executor = Executor(backend)
+        self.build_program()
+
+    def build_program(self) -> None:
+        """Build the predict, sample and learn programs, and keep them as attributes."""
+        raise NotImplementedError(f"{type(self).__name__} must define build_program(self).")
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Copies of the weights of all its models, targets included, by sorted attribute path."""
+        return read_all(find(self, Parameter), self)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Take what `get_weights` gives. A wrong count or shape changes nothing."""
+        write_all(find(self, Parameter), weights, self)
+
+    def get_state(self) -> dict[str, Any]:
+        """A copy of all weights, optimizer state and random state.
+
+        To save more, such as a step count, extend this and `set_state` with a key of your own.
+        """
+        return capture(self)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Take what `get_state` gives. A state that does not fit changes nothing."""
+        reinstate(self, state)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `get_state()` to one checksummed file, whole or not at all."""
+        write_archive(path, self.get_state(), *_FORMAT)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Read what `save` wrote. A damaged or mismatched file changes nothing."""
+        state = read_archive(path, *_FORMAT)
+        try:
+            self.set_state(state)
+        except StorageError as error:
+            raise StorageError(f"{os.fspath(path)}: {error}") from None

@@ -1,0 +1,246 @@
+"""Replays a plan as a Paddle program, in which Paddle derives the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.paddle_api import building, kernels, paddle
+from fluidrl.graph.parameter import Parameter
+from fluidrl.graph.plan import Plan
+from fluidrl.graph.program import Op, Variable
+from fluidrl.graph.sizes import Dim, Size, fold
+
+DeclareWeight = Callable[[str, Parameter], Any]
+
+
+@dataclass
+class Lowered:
+    """A Paddle program, and its values in the orders that the plan gives."""
+
+    program: Any
+    feeds: list[Any]
+    noise: list[Any]
+    weights: list[Any]
+    outputs: list[Any]
+    writes: list[Any]
+    values: dict[Variable, Any]
+
+
+def _shared_weight(name: str, weight: Parameter) -> Any:
+    value = paddle.static.data(name, weight.shape, weight.dtype)
+    value.persistable = True
+    return value
+
+
+def lower(
+    plan: Plan,
+    declare_weight: DeclareWeight = _shared_weight,
+    feed_names: Sequence[str] | None = None,
+) -> Lowered:
+    """Build the Paddle program. It is pure: new values of weights are results, like outputs.
+
+    Inputs are named `feed_0`, `noise_0` and `weight_0` onwards, unless `feed_names` is given.
+    """
+    names = feed_names or [f"feed_{index}" for index in range(len(plan.feeds))]
+    with building() as program:
+        replay = _Replay(plan)
+        feeds = [replay.declare(*pair) for pair in zip(names, plan.feeds, strict=True)]
+        noise = [replay.declare(f"noise_{i}", value) for i, value in enumerate(plan.noise)]
+        weights = {w: declare_weight(f"weight_{i}", w) for i, w in enumerate(plan.weights)}
+        for op in plan.ops:
+            if op.kind == "read":
+                replay.bind(op.outputs[0], weights[op.attrs["weight"]])
+            elif op.kind not in ("data", "noise"):
+                replay.apply(op)
+    values = replay.values
+    outputs = [values[value] for value in plan.outputs]
+    writes = [values[value] for value in plan.writes.values()]
+    return Lowered(program, feeds, noise, list(weights.values()), outputs, writes, values)
+
+
+class _Replay:
+    """One method for each op that is not simply the Paddle kernel of the same name."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.values: dict[Variable, Any] = {}
+
+    def declare(self, name: str, variable: Variable) -> Any:
+        return self.bind(variable, paddle.static.data(name, variable.shape, variable.dtype))
+
+    def bind(self, variable: Variable, value: Any) -> Any:
+        value.stop_gradient = not is_float(variable.dtype)
+        self.values[variable] = value
+        return value
+
+    def apply(self, op: Op) -> None:
+        inputs = [self.values[value] for value in self.plan.inputs_of(op)]
+        rule = getattr(self, f"_{op.kind}", None)
+        results = rule(op, *inputs) if rule else getattr(kernels, op.kind)(*inputs)
+        listed = results if isinstance(results, list | tuple) else [results]
+        for variable, value in zip(op.outputs, listed, strict=True):
+            self.bind(variable, value)
+
+    def size(self, size: Size) -> Any:
+        """A length as an int64 value of shape [1]."""
+        return fold(
+            size,
+            lambda axis: paddle.slice(
+                kernels.shape64(self.values[self.plan.program.feeds[axis.feed]]),
+                [0],
+                [axis.axis],
+                [axis.axis + 1],
+            ),
+            lambda number: paddle.full([1], number, "int64"),
+            {
+                "mul": kernels.multiply,
+                "add": kernels.add,
+                "floordiv": kernels.floor_divide,
+                "min": kernels.minimum,
+                "max": kernels.maximum,
+            },
+        )
+
+    def shape(self, sizes: Sequence[Size]) -> Any:
+        if any(isinstance(size, Dim) for size in sizes):
+            return [kernels.reshape(self.size(size), []) for size in sizes]
+        return list(sizes)
+
+    def filled(self, variable: Variable, number: float) -> Any:
+        if variable.dtype == "int64" and abs(number) > 2**53:
+            # Paddle passes constants as doubles.
+            high, low = (self.filled(variable, part) for part in divmod(number, 2**32))
+            return high * self.filled(variable, 2**32) + low
+        return paddle.full(self.shape(variable.sizes), number, variable.dtype)
+
+    def _full(self, op: Op) -> Any:
+        return self.filled(op.outputs[0], op.attrs["value"])
+
+    def _length(self, op: Op) -> Any:
+        return kernels.assign(self.size(op.attrs["size"]))
+
+    def _arange(self, op: Op) -> Any:
+        (count,) = op.outputs[0].sizes
+        return paddle.arange(0, count if isinstance(count, int) else self.size(count), 1, "int64")
+
+    def _identity(self, op: Op, x: Any) -> Any:
+        # A value of its own, so that each variable can carry its own gradient flag.
+        return kernels.assign(x)
+
+    _write = _by_mode = _stop_gradient = _identity
+
+    def _checked_index(self, op: Op, index: Any) -> Any:
+        if all(check.op is not op for check in self.plan.late_checks):
+            return index
+        # Keeps the kernels safe until the run ends and the index is judged.
+        last = self.size(op.attrs["bound"] - 1)
+        return kernels.maximum(kernels.minimum(index, last), self.size(0))
+
+    def _cast(self, op: Op, x: Any) -> Any:
+        return paddle.cast(x, op.outputs[0].dtype)
+
+    def _softplus(self, op: Op, x: Any) -> Any:
+        return kernels.softplus(x, 1.0, 20.0)
+
+    def _round(self, op: Op, x: Any) -> Any:
+        return kernels.round(x, 0)
+
+    def _pow(self, op: Op, x: Any) -> Any:
+        return kernels.pow(x, op.attrs["exponent"])
+
+    def _power(self, op: Op, x: Any, y: Any) -> Any:
+        return kernels.elementwise_pow(x, y)
+
+    def _reshape(self, op: Op, x: Any) -> Any:
+        result = op.outputs[0]
+        simple = result.shape.count(-1) <= 1
+        return kernels.reshape(x, list(result.shape) if simple else self.shape(result.sizes))
+
+    def _transpose(self, op: Op, x: Any) -> Any:
+        return kernels.transpose(x, list(op.attrs["perm"]))
+
+    def _expand(self, op: Op, x: Any) -> Any:
+        return paddle.expand(x, self.shape(op.outputs[0].sizes))
+
+    def _slice(self, op: Op, x: Any) -> Any:
+        axis, start, stop = (op.attrs[key] for key in ("axis", "start", "stop"))
+        return kernels.slice(x, [axis], [start], [stop], [1], [])
+
+    def _concat(self, op: Op, *parts: Any) -> Any:
+        return kernels.concat(list(parts), op.attrs["axis"])
+
+    def _flip(self, op: Op, x: Any) -> Any:
+        return kernels.flip(x, list(op.attrs["axes"]))
+
+    def _sum(self, op: Op, x: Any) -> Any:
+        return kernels.sum(x, list(op.attrs["axes"]), x.dtype, True)
+
+    def _max(self, op: Op, x: Any) -> Any:
+        return getattr(kernels, op.kind)(x, list(op.attrs["axes"]), True)
+
+    _min = _max
+
+    def _argmax(self, op: Op, x: Any) -> Any:
+        return paddle.argmax(x, op.attrs["axis"], keepdim=True)
+
+    def _cumsum(self, op: Op, x: Any) -> Any:
+        return kernels.cumsum(x, op.attrs["axis"], False, False, False)
+
+    def _softmax(self, op: Op, x: Any) -> Any:
+        return getattr(kernels, op.kind)(x, op.attrs["axis"])
+
+    _log_softmax = _softmax
+
+    def _gather(self, op: Op, x: Any, index: Any) -> Any:
+        return kernels.gather(x, index, 0)
+
+    def _scatter(self, op: Op, index: Any, updates: Any) -> Any:
+        zeros = self.filled(op.outputs[0], 0)
+        return kernels.scatter(zeros, index, updates, op.attrs["overwrite"])
+
+    def _top_indices(self, op: Op, x: Any) -> Any:
+        # Unlike topk, a stable sort gives ties a defined order.
+        order = paddle.argsort(x, axis=-1, descending=True, stable=True)
+        return kernels.slice(order, [op.outputs[0].ndim - 1], [0], [op.attrs["k"]], [1], [])
+
+    def _matmul(self, op: Op, x: Any, y: Any) -> Any:
+        return kernels.matmul(x, y, op.attrs["transpose_x"], op.attrs["transpose_y"])
+
+    def _conv2d(self, op: Op, x: Any, filters: Any) -> Any:
+        stride, padding, dilation = (list(op.attrs[k]) for k in ("stride", "padding", "dilation"))
+        groups = op.attrs["groups"]
+        return kernels.conv2d(x, filters, stride, padding, "EXPLICIT", dilation, groups, "NCHW")
+
+    def _pool2d(self, op: Op, x: Any) -> Any:
+        geometry = (list(op.attrs[key]) for key in ("window", "stride", "padding"))
+        flags = (op.attrs["ceil_mode"], op.attrs["exclusive"])
+        return kernels.pool2d(
+            x, *geometry, *flags, "NCHW", op.attrs["mode"], False, False, "EXPLICIT"
+        )
+
+    def _paddle_op(self, op: Op, *inputs: Any) -> Any:
+        results = op.attrs["function"](*inputs)
+        listed = results if isinstance(results, list | tuple) else [results]
+        return [kernels.assign(value) for value in listed]
+
+    def _gradients(self, op: Op, objective: Any, *sources: Any) -> list[Any]:
+        # The flags are those at the time of this request; other requests may differ.
+        path = op.attrs["path"]
+        off_path = [
+            value
+            for variable, value in self.values.items()
+            if is_float(variable.dtype) and variable not in path
+        ]
+        seed = self.filled(op.inputs[0], 1.0)
+        for value in off_path:
+            value.stop_gradient = True
+        found = paddle.static.gradients([objective], list(sources), [seed])
+        for value in off_path:
+            value.stop_gradient = False
+        return [
+            self.filled(variable, 0.0) if value is None else kernels.assign(value)
+            for variable, value in zip(op.outputs, found, strict=True)
+        ]

@@ -1,0 +1,79 @@
+"""The primitive ops. Each checks its arguments, infers its shape and records one step.
+
+Layers are written in terms of these, so a back end needs a rule for these alone.
+"""
+
+from fluidrl.graph.ops.elementwise import binary, by_mode, clip, stop_gradient, unary, where
+from fluidrl.graph.ops.indexing import checked_index, gather, scatter, subscript, top_indices
+from fluidrl.graph.ops.products import conv2d, image_shape, matmul, pool2d
+from fluidrl.graph.ops.reduction import along_axis, argmax, mean, reduce
+from fluidrl.graph.ops.shaping import (
+    broadcast_to,
+    concat,
+    flip,
+    reshape,
+    slice_axis,
+    transpose,
+    unsqueeze,
+)
+from fluidrl.graph.ops.values import (
+    Value,
+    arange,
+    as_axes,
+    as_axis,
+    as_float,
+    as_variable,
+    cast,
+    data,
+    emit,
+    full,
+    identity,
+    is_value,
+    length,
+    noise,
+    write,
+)
+
+__all__ = [
+    "Value",
+    "along_axis",
+    "arange",
+    "argmax",
+    "as_axes",
+    "as_axis",
+    "as_float",
+    "as_variable",
+    "binary",
+    "broadcast_to",
+    "by_mode",
+    "cast",
+    "checked_index",
+    "clip",
+    "concat",
+    "conv2d",
+    "data",
+    "emit",
+    "flip",
+    "full",
+    "gather",
+    "identity",
+    "image_shape",
+    "is_value",
+    "length",
+    "matmul",
+    "mean",
+    "noise",
+    "pool2d",
+    "reduce",
+    "reshape",
+    "scatter",
+    "slice_axis",
+    "stop_gradient",
+    "subscript",
+    "top_indices",
+    "transpose",
+    "unary",
+    "unsqueeze",
+    "where",
+    "write",
+]

@@ -1,0 +1,148 @@
+"""Element-wise ops, and the rule by which their operands line up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fluidrl.errors import BuildError
+from fluidrl.graph.dtypes import is_float, promote
+from fluidrl.graph.ops.shaping import broadcast_to, reshape
+from fluidrl.graph.ops.values import (
+    Number,
+    as_float,
+    as_variable,
+    cast,
+    emit,
+    full,
+    may_equal,
+    number_dtype,
+)
+from fluidrl.graph.program import Variable
+from fluidrl.graph.sizes import Dim, Shape, Size, describe
+
+FLOAT_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "tanh", "sigmoid", "relu", "softplus"),
+    *("sin", "cos", "erf", "floor", "ceil", "round"),
+)
+COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+LOGICAL = ("logical_and", "logical_or", "logical_xor")
+
+
+def unary(kind: str, value: Any) -> Variable:
+    if kind in FLOAT_FUNCTIONS:
+        x = as_float(value)
+    elif kind == "logical_not":
+        x = cast(value, "bool")
+    else:
+        x = as_variable(value)
+        x = cast(x, promote(x.dtype, "int32"))
+    return emit(kind, [x], x.sizes, x.dtype)
+
+
+def _padded(shape: Shape, widest: Shape) -> Shape:
+    """Add axes of length 1 in front, or behind where that lines up the batch axes."""
+    missing = len(widest) - len(shape)
+    both_batched = bool(shape) and isinstance(shape[0], Dim) and isinstance(widest[0], Dim)
+    if both_batched and (shape[0] == widest[0] or shape[0] != widest[missing]):
+        return shape + (1,) * missing
+    return (1,) * missing + shape
+
+
+def _line_up(
+    kind: str, operands: Sequence[Variable]
+) -> tuple[list[Variable], Shape, list[tuple[Size, Size]]]:
+    """Give the operands one rank. Also returns the result's shape and the lengths to check."""
+    widest = max((x.sizes for x in operands), key=lambda s: (len(s), s and isinstance(s[0], Dim)))
+    shapes = [_padded(x.sizes, widest) for x in operands]
+    columns = list(zip(*shapes, strict=True))
+    result = tuple(next((size for size in column if size != 1), 1) for column in columns)
+    pairs = [
+        (want, size)
+        for want, column in zip(result, columns, strict=True)
+        for size in column
+        if size != 1
+    ]
+    described = " and ".join(describe(x.sizes) for x in operands)
+    if not all(may_equal(*pair) for pair in pairs):
+        raise BuildError(
+            f"{kind}: shapes {described} do not line up. Lengths must be equal or 1, and a batch "
+            "axis (B) lines up only with a batch axis."
+        )
+
+    def batch_axes(shape: Shape) -> int:
+        return sum(isinstance(size, Dim) for size in shape)
+
+    if batch_axes(result) > max(map(batch_axes, shapes)):
+        raise BuildError(
+            f"{kind}: shapes {described} would pair every row with every other, as "
+            f"{describe(result)}. Reshape one side, or use layers.matmul for an outer product."
+        )
+    return [reshape(x, shape) for x, shape in zip(operands, shapes, strict=True)], result, pairs
+
+
+def _with_common_dtype(values: Sequence[Any], at_least: str) -> list[Variable]:
+    """Numbers take the type of the variables beside them, where that can hold them."""
+    items = [value if isinstance(value, Number) else as_variable(value) for value in values]
+    dtypes = [x.dtype if isinstance(x, Variable) else number_dtype(x) for x in items]
+    dtype = promote(at_least, *dtypes)
+    rank = max((x.ndim for x in items if isinstance(x, Variable)), default=1)
+    return [
+        cast(x, dtype) if isinstance(x, Variable) else full((1,) * rank, x, dtype) for x in items
+    ]
+
+
+def binary(kind: str, left: Any, right: Any) -> Variable:
+    if kind == "power" and isinstance(right, Number):
+        return _constant_power(left, float(right))
+    if kind in LOGICAL:
+        operands = [cast(left, "bool"), cast(right, "bool")]
+    else:
+        at_least = "float32" if kind in ("divide", "power") else "int32"
+        operands = _with_common_dtype([left, right], at_least)
+    dtype = operands[0].dtype
+    if kind in ("floor_divide", "remainder"):
+        if is_float(dtype):
+            whole = unary("floor", operands[0] / operands[1])
+            return whole if kind == "floor_divide" else operands[0] - whole * operands[1]
+        if not isinstance(right, Number) or right <= 0:
+            raise BuildError(f"{kind}: the divisor of whole numbers must be a positive constant.")
+    operands, sizes, pairs = _line_up(kind, operands)
+    return emit(kind, operands, sizes, "bool" if kind in COMPARISONS else dtype, pairs)
+
+
+def _constant_power(value: Any, exponent: float) -> Variable:
+    x = as_float(value)
+    if exponent == 2.0:
+        return x * x
+    if exponent == 0.0:
+        return full(x.sizes, 1.0, x.dtype)
+    return emit("pow", [x], x.sizes, x.dtype, exponent=exponent)
+
+
+def where(condition: Any, when_true: Any, when_false: Any) -> Variable:
+    choices = _with_common_dtype([when_true, when_false], "bool")
+    dtype = choices[0].dtype
+    # Paddle has no `where` for the narrow types, and its gradient does not broadcast.
+    wide = promote(dtype, "int32")
+    operands = [cast(condition, "bool"), *(cast(choice, wide) for choice in choices)]
+    operands, sizes, pairs = _line_up("where", operands)
+    return cast(
+        emit("where", [broadcast_to(x, sizes) for x in operands], sizes, wide, pairs), dtype
+    )
+
+
+def stop_gradient(value: Any) -> Variable:
+    x = as_variable(value)
+    return emit("stop_gradient", [x], x.sizes, x.dtype)
+
+
+def by_mode(in_training: Variable, at_test: Variable) -> Variable:
+    """The first value, or the second in a program cloned with `for_test=True`."""
+    return emit("by_mode", [in_training, at_test], in_training.sizes, in_training.dtype)
+
+
+def clip(value: Any, low: Any, high: Any) -> Variable:
+    """NaN stays NaN. The gradient passes only strictly inside the bounds, as in fluid."""
+    x = as_variable(value)
+    return where(x <= low, low, where(x >= high, high, x))

@@ -1,0 +1,55 @@
+"""Ops that combine the elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fluidrl.graph.dtypes import promote
+from fluidrl.graph.ops.shaping import reshape
+from fluidrl.graph.ops.values import as_axes, as_axis, as_float, as_variable, cast, emit, length
+from fluidrl.graph.program import Variable
+from fluidrl.graph.sizes import product
+
+Axes = int | Sequence[int] | None
+
+
+def _chosen_axes(x: Variable, axes: Axes, what: str) -> tuple[int, ...]:
+    everything = tuple(range(x.ndim))
+    return everything if axes is None else tuple(sorted(as_axes(axes, x.ndim, what))) or everything
+
+
+def _without(x: Variable, axes: Sequence[int]) -> Variable:
+    """Drop reduced axes. As in fluid, a full reduction has shape `[1]`."""
+    return reshape(x, [size for axis, size in enumerate(x.sizes) if axis not in axes] or [1])
+
+
+def reduce(kind: str, value: Any, axes: Axes = None, keep_dim: bool = False) -> Variable:
+    """`kind` is sum, max or min."""
+    x = as_variable(value)
+    x = cast(x, promote(x.dtype, "int64" if kind == "sum" else "int32"))
+    chosen = _chosen_axes(x, axes, f"reduce_{kind}")
+    sizes = [1 if axis in chosen else size for axis, size in enumerate(x.sizes)]
+    result = emit(kind, [x], sizes, x.dtype, axes=chosen) if chosen else x
+    return result if keep_dim else _without(result, chosen)
+
+
+def mean(value: Any, axes: Axes = None, keep_dim: bool = False) -> Variable:
+    x = as_float(value)
+    count = product(x.sizes[axis] for axis in _chosen_axes(x, axes, "reduce_mean"))
+    return reduce("sum", x, axes, keep_dim) / length(count, x.dtype)
+
+
+def argmax(value: Any, axis: int) -> Variable:
+    """The first of equal maxima wins."""
+    x = as_variable(value)
+    x, axis = cast(x, promote(x.dtype, "int32")), as_axis(axis, x.ndim, "argmax")
+    sizes = (*x.sizes[:axis], 1, *x.sizes[axis + 1 :])
+    return _without(emit("argmax", [x], sizes, "int64", axis=axis), [axis])
+
+
+def along_axis(kind: str, value: Any, axis: int) -> Variable:
+    """`kind` is cumsum, softmax or log_softmax."""
+    x = as_variable(value)
+    x = cast(x, promote(x.dtype, "int64" if kind == "cumsum" else "float32"))
+    return emit(kind, [x], x.sizes, x.dtype, axis=as_axis(axis, x.ndim, kind))

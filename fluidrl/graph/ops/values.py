@@ -1,0 +1,156 @@
+"""Where values come from (feeds, constants, noise, weights), and checks that all ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fluidrl.errors import BuildError
+from fluidrl.graph.dtypes import DTYPES, dtype_name, is_float, promote
+from fluidrl.graph.operand import Operand
+from fluidrl.graph.parameter import ConstantArray, Parameter
+from fluidrl.graph.program import Variable, current_program
+from fluidrl.graph.sizes import Dim, FeedAxis, Shape, Size, describe
+
+Value: TypeAlias = Operand | float | np.ndarray | np.generic
+Number = bool | int | float | np.bool_ | np.integer | np.floating
+
+# Paddle's CPU kernels stop at six axes.
+MAX_RANK = 6
+
+
+def emit(
+    kind: str,
+    inputs: Sequence[Variable],
+    sizes: Sequence[Size],
+    dtype: str,
+    equal_sizes: Sequence[tuple[Size, Size]] = (),
+    **attrs: Any,
+) -> Variable:
+    """Record an op that has one result."""
+    if len(sizes) > MAX_RANK:
+        raise BuildError(f"{kind}: {describe(sizes)} has more than {MAX_RANK} axes.")
+    if any(isinstance(size, int) and size < 1 for size in sizes):
+        raise BuildError(f"{kind}: the result would have shape {describe(sizes)}, which is empty.")
+    return current_program().record(kind, inputs, [(tuple(sizes), dtype)], attrs, equal_sizes)[0]
+
+
+def is_value(value: Any) -> bool:
+    return isinstance(value, Operand | Number | np.ndarray)
+
+
+def number_dtype(number: Any) -> str:
+    if isinstance(number, bool | np.bool_):
+        return "bool"
+    if isinstance(number, int | np.integer):
+        return "int32" if -(2**31) <= number < 2**31 else "int64"
+    return "float32"
+
+
+def as_variable(value: Any) -> Variable:
+    """A variable of the current program for a variable, weight, number or array."""
+    if isinstance(value, Variable):
+        current_program().require(value)
+        return value
+    if isinstance(value, Parameter):
+        return value()
+    if isinstance(value, Number):
+        return full((1,), value, number_dtype(value))
+    if isinstance(value, np.ndarray | list | tuple):
+        array = np.atleast_1d(np.asarray(value))
+        if array.dtype.kind in "biuf" and array.size:
+            kept = array.dtype.name if array.dtype.name in DTYPES else "int64"
+            return ConstantArray(array.astype("float32" if array.dtype.kind == "f" else kept))()
+    raise BuildError(f"Expected a variable, a number or an array, not {type(value).__name__}.")
+
+
+def as_float(value: Any) -> Variable:
+    variable = as_variable(value)
+    return cast(variable, promote(variable.dtype, "float32"))
+
+
+def as_axis(axis: Any, rank: int, what: str) -> int:
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise BuildError(f"{what}: axis {axis!r} is out of range for a value with {rank} axes.")
+    return int(axis) % rank
+
+
+def as_axes(axes: Any, rank: int, what: str) -> tuple[int, ...]:
+    listed = axes if isinstance(axes, Sequence) else [axes]
+    result = tuple(as_axis(axis, rank, what) for axis in listed)
+    if len(set(result)) != len(result):
+        raise BuildError(f"{what}: the axes {list(listed)} repeat.")
+    return result
+
+
+def may_equal(left: Size, right: Size) -> bool:
+    """Batch axes line up only with batch axes, and fixed lengths with the same length."""
+    return left == right or (isinstance(left, Dim) and isinstance(right, Dim))
+
+
+def data(name: str, shape: Sequence[int], dtype: Any) -> Variable:
+    """Declare a feed. A length of -1 is taken from the array that is fed."""
+    program = current_program()
+    sizes = [
+        Dim(1, (FeedAxis(name, axis),)) if size == -1 else size for axis, size in enumerate(shape)
+    ]
+    if name in program.feeds:
+        earlier = program.feeds[name]
+        if earlier.sizes == tuple(sizes) and earlier.dtype == dtype_name(dtype):
+            return earlier
+        raise BuildError(f"data: {earlier!r} is already declared with another shape or dtype.")
+    variable = emit("data", (), sizes, dtype_name(dtype))
+    program.rename(variable, name)
+    program.feeds[name] = variable
+    return variable
+
+
+def full(sizes: Shape, value: Any, dtype: str) -> Variable:
+    if not isinstance(value, Number):
+        raise BuildError(f"A constant must be a number, not {type(value).__name__}.")
+    try:
+        with np.errstate(over="ignore"):
+            stored = np.dtype(dtype).type(value).item()
+    except (OverflowError, ValueError):
+        stored = None
+    if not is_float(dtype) and stored != value:
+        raise BuildError(f"The constant {value!r} cannot be held as {dtype}.")
+    return emit("full", (), sizes, dtype, value=stored)
+
+
+def arange(count: Size) -> Variable:
+    return emit("arange", (), (count,), "int64")
+
+
+def length(size: Size, dtype: str) -> Variable:
+    """An axis length as a value of shape `[1]`."""
+    if isinstance(size, int):
+        return full((1,), size, dtype)
+    return cast(emit("length", (), (1,), "int64", size=size), dtype)
+
+
+def noise(distribution: str, sizes: Shape, seed: int = 0) -> Variable:
+    """Fresh float32 noise on each run: `uniform` in [0, 1), or standard `normal`."""
+    return emit("noise", (), sizes, "float32", distribution=distribution, seed=seed)
+
+
+def cast(value: Any, dtype: Any) -> Variable:
+    x, name = as_variable(value), dtype_name(dtype)
+    return x if x.dtype == name else emit("cast", [x], x.sizes, name)
+
+
+def identity(x: Variable) -> Variable:
+    """The same value as a variable of its own, with its own name and `stop_gradient`."""
+    return emit("identity", [x], x.sizes, x.dtype)
+
+
+def write(weight: Parameter, value: Any) -> Variable:
+    """Store a value in a weight. Ops recorded later see it; those recorded earlier do not."""
+    x = as_variable(value)
+    if x.sizes != weight.shape:
+        raise BuildError(f"Cannot assign shape {describe(x.sizes)} to {weight!r}.")
+    if is_float(x.dtype) and not is_float(weight.dtype):
+        raise BuildError(f"Cannot assign {x.dtype} to {weight!r}; cast it first.")
+    return current_program().write(weight, cast(x, weight.dtype))

@@ -1,0 +1,176 @@
+"""The one place that imports Paddle and touches its private names.
+
+Importing this module costs seconds, so the rest of the package does it only when it must.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@contextlib.contextmanager
+def _environment_defaults(**defaults: str) -> Iterator[None]:
+    """Set variables for a block. Also undoes what the block sets, as Paddle's import does."""
+    before = dict(os.environ)
+    os.environ.update({**defaults, **before})
+    try:
+        yield
+    finally:
+        for name in set(os.environ) - set(before):
+            del os.environ[name]
+
+
+_imported_by_user = "paddle.base" in sys.modules
+with _environment_defaults(GLOG_minloglevel="2", OMP_NUM_THREADS="1"), warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    import paddle
+    from paddle.base import core
+if not _imported_by_user:
+    # Its handlers print a C++ banner on SIGTERM, and replace those that save a checkpoint.
+    paddle.disable_signal_handler()
+
+__all__ = ["PirOp", "ProgramRunner", "building", "describe_ops", "kernels", "paddle", "value_key"]
+
+kernels = paddle._pir_ops
+_DTYPE_NAMES = {
+    getattr(core.DataType, name.upper()): name
+    for name in ("bool", "uint8", "int32", "int64", "float32", "float64")
+}
+# Paddle's insertion point and flags belong to the process.
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def building() -> Iterator[Any]:
+    """Static mode for one block, on a new program. The user's eager code is left alone."""
+    with _lock, paddle.base.framework._dygraph_guard(None):
+        program = paddle.static.Program()
+        with paddle.static.program_guard(program, paddle.static.Program()):
+            yield program
+
+
+def dtype_of(value: Any) -> str | None:
+    return _DTYPE_NAMES.get(value.dtype)
+
+
+def value_key(value: Any) -> int:
+    """Identifies a Paddle value; its own `==` records an op."""
+    return value.hash()
+
+
+@dataclass(frozen=True)
+class PirOp:
+    """An op of a Paddle program as plain data. An absent input or result is `None`."""
+
+    name: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+    attrs: dict[str, Any]
+
+
+def describe_ops(program: Any) -> list[PirOp]:
+    def keys(values: Sequence[Any]) -> tuple[int | None, ...]:
+        return tuple(value_key(value) if value.initialized() else None for value in values)
+
+    def plain(attr: Any) -> Any:
+        return _DTYPE_NAMES.get(attr) if isinstance(attr, core.DataType) else attr
+
+    return [
+        PirOp(
+            op.name().removeprefix("pd_op."),
+            keys(op.operands_source()),
+            keys(op.results()),
+            {name: plain(attr) for name, attr in op.attrs().items()},
+        )
+        for op in program.global_block().ops
+    ]
+
+
+@contextlib.contextmanager
+def _executor_flags() -> Iterator[None]:
+    flags = {
+        # The in-place pass would overwrite weights and feeds.
+        "FLAGS_pir_apply_inplace_pass": False,
+        # One thread and no garbage collection: faster, and a forked child does not hang.
+        "FLAGS_enable_pir_in_executor_trace_run": True,
+        "FLAGS_eager_delete_tensor_gb": -1.0,
+    }
+    # MKL reads this at its first product, and otherwise takes a slow path on AMD processors.
+    hints = {"MKL_DEBUG_CPU_TYPE": "5"} if _is_amd_with_avx2() else {}
+    with _lock, _environment_defaults(**hints):
+        before = paddle.get_flags(list(flags))
+        paddle.set_flags(flags)
+        try:
+            yield
+        finally:
+            paddle.set_flags(before)
+
+
+def _is_amd_with_avx2() -> bool:
+    try:
+        with open("/proc/cpuinfo") as file:
+            first_processor = file.read(8192)
+    except OSError:
+        return False
+    return "AuthenticAMD" in first_processor and " avx2" in first_processor
+
+
+class ProgramRunner:
+    """Runs a program on Paddle's executor, without the Python wrapper that costs most of a step.
+
+    `shared` arrays are read in place. The program writes to none of its inputs.
+    """
+
+    def __init__(
+        self,
+        program: Any,
+        feed_names: Sequence[str],
+        shared: Mapping[str, np.ndarray],
+        results: Sequence[Any],
+    ) -> None:
+        with building(), paddle.static.program_guard(program):
+            for index, value in enumerate(results):
+                kernels.fetch(value, f"result_{index}", index)
+        self._program, self._feed_names = program, list(feed_names)
+        self._scope, self._place = core.Scope(), paddle.CPUPlace()
+        for name, array in shared.items():
+            self._scope.var(name).get_tensor().set(array, self._place, True)
+        self._tensors = [self._scope.var(name).get_tensor() for name in feed_names]
+        self._executor: Any = None
+        self._running = threading.Lock()
+
+    def run(self, feeds: Sequence[np.ndarray], stores: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Copy the last results into `stores`, and return the others."""
+        with self._running:
+            for tensor, array in zip(self._tensors, feeds, strict=True):
+                tensor.set(array, self._place, False)
+            results = self._execute()
+            kept = len(results) - len(stores)
+            outputs = [np.array(tensor) for tensor in results[:kept]]
+            for array, tensor in zip(stores, results[kept:], strict=True):
+                if tensor._numel() != array.size:
+                    raise RuntimeError(f"Paddle gave {tensor.shape()} for a weight {array.shape}.")
+                ctypes.memmove(array.ctypes.data, tensor._ptr(), array.nbytes)
+            return outputs
+
+    def _execute(self) -> list[Any]:
+        if self._executor is not None:
+            return self._executor.run(self._feed_names, False)._move_to_list()
+        with _executor_flags():
+            place = core.Place()
+            place.set_place(self._place)
+            plan = core.Plan([core.Job("default")], {"default": self._program})
+            executor = core.StandaloneExecutor(place, plan, self._scope)
+            results = executor.run(self._feed_names, False)._move_to_list()
+        self._executor = executor
+        return results

@@ -1,0 +1,133 @@
+"""What one run of a program needs and gives, for one fetch list."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.parameter import Parameter
+from fluidrl.graph.program import Op, Program, Variable
+from fluidrl.graph.sizes import Dim, FeedAxis, Size, as_feed_axis, feed_axes, substitute
+
+# Ops whose result holds only values that their input holds.
+_REARRANGING = ("reshape", "transpose", "expand", "flip", "identity", "stop_gradient")
+
+
+@dataclass(frozen=True, eq=False)
+class IndexCheck:
+    """Every element of `values` must lie in [0, bound)."""
+
+    values: Variable
+    bound: Size
+    op: Op
+
+
+class Plan:
+    """The ops that the fetches and the weight writes depend on, and their interface.
+
+    A back end takes `feeds`, `noise` and `weights` in this order, returns `outputs`, and stores
+    `writes`. The outputs are the fetches, then the indices of `late_checks`.
+    """
+
+    def __init__(self, program: Program, fetch_list: Sequence[Any]) -> None:
+        self.program = program
+        self.fetches = [program.variable(item) for item in fetch_list]
+        self.writes = {} if program.for_test else dict(program.writes)
+        self.ops = self._live_ops()
+        self.feeds = self._results_of("data")
+        self.noise = self._results_of("noise")
+        read = [op.attrs["weight"] for op in self.ops if op.kind == "read"]
+        self.weights: list[Parameter] = list(dict.fromkeys([*read, *self.writes]))
+        self.axes = [axis for feed in self.feeds for size in feed.sizes for axis in feed_axes(size)]
+        checks = [check for op in self.ops if (check := _index_check(op))]
+        self.feed_checks = [check for check in checks if check.values.op.kind == "data"]
+        self.late_checks = [check for check in checks if check.values.op.kind != "data"]
+        self.outputs = [*self.fetches, *(check.values for check in self.late_checks)]
+        self._same_axis = self._equal_axes()
+
+    def inputs_of(self, op: Op) -> tuple[Variable, ...]:
+        """An op's inputs, less the one that the program's mode does not use."""
+        if op.kind in ("by_mode", "write"):
+            return (op.inputs[self.program.for_test],)
+        return op.inputs
+
+    def _live_ops(self) -> list[Op]:
+        live: set[Op] = set()
+        pending = [value.op for value in (*self.fetches, *self.writes.values())]
+        while pending:
+            op = pending.pop()
+            if op not in live:
+                live.add(op)
+                pending += [value.op for value in self.inputs_of(op)]
+                measured = {axis.feed for size in _sizes_in(op) for axis in feed_axes(size)}
+                pending += [self.program.feeds[name].op for name in measured]
+        return [op for op in self.program.ops if op in live]
+
+    def _results_of(self, kind: str) -> list[Variable]:
+        return [op.outputs[0] for op in self.ops if op.kind == kind]
+
+    def _equal_axes(self) -> dict[FeedAxis, FeedAxis]:
+        first = {axis: axis for axis in self.axes}
+        for op in self.ops:
+            for sizes in op.equal_sizes:
+                left, right = map(as_feed_axis, sizes)
+                if left and right:
+                    kept, merged = sorted((first[left], first[right]), key=self.axes.index)
+                    first = {axis: kept if to == merged else to for axis, to in first.items()}
+        return first
+
+    def simplified(self, size: Size) -> Size:
+        """A length in which feed axes that must be equal are one and the same."""
+        return substitute(size, lambda axis: Dim(1, (self._same_axis[axis],)))
+
+    def fingerprint(self) -> str | None:
+        """Equal for plans that compute the same; `None` if a user's function is part of it."""
+        if any(op.kind == "paddle_op" for op in self.ops):
+            return None
+        number = {value: i for i, value in enumerate(v for op in self.ops for v in op.outputs)}
+        slot = {weight: i for i, weight in enumerate(self.weights)}
+        lines: list[Any] = [
+            [number[value] for value in self.outputs],
+            [(slot[weight], number[value]) for weight, value in self.writes.items()],
+        ]
+        for op in self.ops:
+            attrs = {key: value for key, value in op.attrs.items() if key != "seed"}
+            if "weight" in attrs:
+                attrs["weight"] = slot.get(attrs["weight"])
+            if "path" in attrs:
+                attrs["path"] = sorted(number[value] for value in attrs["path"] if value in number)
+            inputs = [number[value] for value in self.inputs_of(op)]
+            results = [(value.sizes, value.dtype) for value in op.outputs]
+            lines.append((op.kind, inputs, attrs, results, op.equal_sizes))
+        return hashlib.sha256(repr(lines).encode()).hexdigest()
+
+
+def _sizes_in(op: Op) -> Iterator[Size]:
+    for value in op.outputs:
+        yield from value.sizes
+    for pair in op.equal_sizes:
+        yield from pair
+    yield from (value for value in op.attrs.values() if isinstance(value, Dim))
+
+
+def _index_check(op: Op) -> IndexCheck | None:
+    """Trace an index back to where it is cheapest to check; `None` if it cannot be wrong."""
+    if op.kind != "checked_index":
+        return None
+    values, bound = op.inputs[0], op.attrs["bound"]
+    while values.op.kind in _REARRANGING or _is_widening_cast(values):
+        values = values.op.inputs[0]
+    source = values.op
+    if source.kind in ("argmax", "top_indices"):
+        width = source.inputs[0].sizes[source.attrs.get("axis", -1)]
+        if width == bound or (isinstance(width, int) and isinstance(bound, int) and width < bound):
+            return None
+    return IndexCheck(values, bound, op)
+
+
+def _is_widening_cast(value: Variable) -> bool:
+    op = value.op
+    return op.kind == "cast" and value.dtype == "int64" and not is_float(op.inputs[0].dtype)

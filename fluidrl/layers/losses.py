@@ -1,0 +1,65 @@
+"""Losses. Each keeps one value for each example; take the mean yourself."""
+
+from __future__ import annotations
+
+from fluidrl.errors import BuildError
+from fluidrl.graph import Variable, ops
+from fluidrl.graph.ops import Value
+from fluidrl.layers.base import layer
+from fluidrl.layers.indexing import picked
+
+
+@layer
+def square_error_cost(input: Value, label: Value, name: str | None = None) -> Variable:
+    """(input − label)²."""
+    return ops.binary("subtract", input, label) ** 2
+
+
+@layer
+def mse_loss(input: Value, label: Value, name: str | None = None) -> Variable:
+    """The mean of `square_error_cost`, with shape [1]."""
+    return ops.mean(square_error_cost(input, label))
+
+
+@layer
+def huber_loss(input: Value, label: Value, delta: float = 1.0, name: str | None = None) -> Variable:
+    """e²/2 for an error e within ±delta, and delta · (|e| − delta/2) beyond."""
+    if not delta > 0:
+        raise BuildError(f"huber_loss: delta must be positive, not {delta}.")
+    error = ops.as_float(input) - label
+    slope = ops.clip(error, -delta, delta)
+    return slope * (error - 0.5 * slope)
+
+
+def _soft_cross_entropy(log_probabilities: Variable, label: Value) -> Variable:
+    return -ops.reduce("sum", label * log_probabilities, -1, keep_dim=True)
+
+
+@layer
+def cross_entropy(
+    input: Value, label: Value, soft_label: bool = False, name: str | None = None
+) -> Variable:
+    """−log of each label's probability, as [B, 1]. `input` holds probabilities."""
+    if soft_label:
+        # A class that the label rules out adds nothing, even at probability zero.
+        counted = ops.where(ops.binary("equal", label, 0.0), 1.0, input)
+        return _soft_cross_entropy(ops.unary("log", counted), label)
+    return -ops.unary("log", ops.unsqueeze(picked(input, label, "cross_entropy"), -1))
+
+
+@layer
+def softmax_with_cross_entropy(
+    logits: Value, label: Value, soft_label: bool = False, name: str | None = None
+) -> Variable:
+    """`cross_entropy` of `softmax(logits)`, without overflow."""
+    log_probabilities = ops.along_axis("log_softmax", logits, -1)
+    if soft_label:
+        return _soft_cross_entropy(log_probabilities, label)
+    return -ops.unsqueeze(picked(log_probabilities, label, "softmax_with_cross_entropy"), -1)
+
+
+@layer
+def sigmoid_cross_entropy_with_logits(x: Value, label: Value, name: str | None = None) -> Variable:
+    """The binary cross entropy of sigmoid(x), element by element."""
+    logits = ops.as_float(x)
+    return ops.unary("softplus", logits) - logits * label

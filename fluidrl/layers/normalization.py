@@ -1,0 +1,111 @@
+"""Batch and layer normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fluidrl.errors import BuildError
+from fluidrl.graph import ParamAttr, Variable, ops
+from fluidrl.graph.initializer import Constant
+from fluidrl.graph.ops import Value
+from fluidrl.graph.sizes import product
+from fluidrl.layers.activations import Activation, activation
+from fluidrl.layers.base import WeightSpec, make_weight, one_of
+from fluidrl.layers.dense import as_layer_input
+
+
+def _moments(x: Variable, axes: Sequence[int]) -> tuple[Variable, Variable]:
+    mean = ops.mean(x, axes, keep_dim=True)
+    return mean, ops.mean((x - mean) ** 2, axes, keep_dim=True)
+
+
+class batch_norm:
+    """Normalises each channel over the batch, then scales and shifts it.
+
+    In training it uses the batch's mean and (biased) variance, and every run moves
+    `moving_mean` and `moving_variance` towards them. With `is_test`, here or in the call, it
+    uses the moving values and writes nothing.
+    """
+
+    def __init__(
+        self,
+        act: Activation = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: WeightSpec = None,
+        bias_attr: WeightSpec = None,
+        data_layout: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        self.act, self.is_test, self.name = act, is_test, name or "batch_norm"
+        activation(act)
+        if not 0.0 <= momentum <= 1.0:
+            raise BuildError(f"batch_norm: momentum must lie in [0, 1], not {momentum}.")
+        self.momentum, self.epsilon = momentum, epsilon
+        self.data_layout = one_of(data_layout, ("NCHW", "NHWC"), "data_layout")
+        frozen, prefix = ParamAttr(trainable=False), self.name
+        self.weight = make_weight(param_attr, [None], Constant(1.0), f"{prefix}.weight")
+        self.bias = make_weight(bias_attr, [None], Constant(), f"{prefix}.bias")
+        self.moving_mean = make_weight(frozen, [None], Constant(), f"{prefix}.moving_mean")
+        self.moving_variance = make_weight(
+            frozen, [None], Constant(1.0), f"{prefix}.moving_variance"
+        )
+
+    def __call__(self, input: Value, is_test: bool | None = None) -> Variable:
+        x = as_layer_input(input, self.name)
+        channel = 1 if self.data_layout == "NCHW" else x.ndim - 1
+        if x.ndim < 2 or x.shape[channel] == -1:
+            raise BuildError(f"{self.name} takes [batch, channels, ...], not {x!r}.")
+        weights = (self.weight, self.bias, self.moving_mean, self.moving_variance)
+        for weight in weights:
+            weight.build([x.shape[channel]])
+        per_channel = [size if axis == channel else 1 for axis, size in enumerate(x.sizes)]
+        scale, shift, mean, variance = (ops.reshape(weight, per_channel) for weight in weights)
+        if not (self.is_test if is_test is None else is_test):
+            of_batch = _moments(x, [axis for axis in range(x.ndim) if axis != channel])
+            for moving, value in zip(weights[2:], of_batch, strict=True):
+                latest = ops.reshape(value, [-1])
+                ops.write(moving, self.momentum * moving + (1.0 - self.momentum) * latest)
+            mean, variance = ops.by_mode(of_batch[0], mean), ops.by_mode(of_batch[1], variance)
+        gain = scale / ops.unary("sqrt", variance + self.epsilon)
+        return activation(self.act)((x - mean) * gain + shift)
+
+
+class layer_norm:
+    """Normalises each example over the axes from `begin_norm_axis` on, then scales and shifts."""
+
+    def __init__(
+        self,
+        scale: bool = True,
+        shift: bool = True,
+        begin_norm_axis: int = 1,
+        epsilon: float = 1e-5,
+        param_attr: WeightSpec = None,
+        bias_attr: WeightSpec = None,
+        act: Activation = None,
+        name: str | None = None,
+    ) -> None:
+        self.begin_norm_axis, self.epsilon = begin_norm_axis, epsilon
+        self.act, self.name = act, name or "layer_norm"
+        activation(act)
+        self.weight = self.bias = None
+        if scale:
+            self.weight = make_weight(param_attr, [None], Constant(1.0), f"{self.name}.weight")
+        if shift:
+            self.bias = make_weight(bias_attr, [None], Constant(), f"{self.name}.bias")
+
+    def __call__(self, input: Value) -> Variable:
+        x = as_layer_input(input, self.name)
+        begin = ops.as_axis(self.begin_norm_axis, x.ndim, self.name)
+        width = product(x.sizes[begin:])
+        if not isinstance(width, int):
+            raise BuildError(f"{self.name}: {x!r} has no fixed width from axis {begin} on.")
+        rows = ops.reshape(x, (product(x.sizes[:begin]), width))
+        mean, variance = _moments(rows, [1])
+        rows = (rows - mean) / ops.unary("sqrt", variance + self.epsilon)
+        for kind, weight in (("multiply", self.weight), ("add", self.bias)):
+            if weight is not None:
+                weight.build([width])
+                rows = ops.binary(kind, rows, weight)
+        return activation(self.act)(ops.reshape(rows, x.sizes))

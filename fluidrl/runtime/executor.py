@@ -1,0 +1,176 @@
+"""Running programs, and choosing the back end that does it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fluidrl.errors import CompileError, FeedError, SettingsError, nearest_match
+from fluidrl.graph import Program
+from fluidrl.graph.plan import Plan
+from fluidrl.runtime.runner import PaddleRunner, Runner
+
+BACKENDS = ("auto", "native", "paddle")
+
+_compiling = threading.RLock()
+_reported_fallbacks: set[str] = set()
+
+
+class FallbackWarning(UserWarning):
+    """`auto` could not compile a program, so it runs on the slower `paddle` back end."""
+
+
+def resolve_backend(backend: str | None) -> str:
+    """The back end that an argument, or else `FLUIDRL_BACKEND`, asks for."""
+    given = backend or os.environ.get("FLUIDRL_BACKEND", "").strip() or "auto"
+    name = given.strip().lower() if isinstance(given, str) else given
+    if name not in BACKENDS:
+        hint = nearest_match(name, BACKENDS) or f" Use one of {', '.join(BACKENDS)}."
+        raise SettingsError(f"Unknown back end {given!r}.{hint}")
+    return name
+
+
+class CompiledProgram:
+    """What `compile` returns. It runs on the back end that it was compiled for.
+
+    `backend` is `"native"` or `"paddle"`; `fallback_reason` says why `auto` chose the latter.
+    """
+
+    def __init__(self, program: Program, requested: str, runner: Runner) -> None:
+        self.program, self.requested = program, requested
+        self.backend, self.fallback_reason = runner.backend, runner.fallback_reason
+
+    def __str__(self) -> str:
+        reason = f" ({self.fallback_reason})" if self.fallback_reason else ""
+        return f"back end: {self.backend}{reason}\n{self.program}"
+
+
+class Executor:
+    """Runs programs. `backend` is `auto`, `native` or `paddle`."""
+
+    def __init__(self, backend: str | None = None) -> None:
+        self.backend = resolve_backend(backend)
+
+    def run(
+        self,
+        program: Program | CompiledProgram,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Sequence[Any] | None = None,
+    ) -> list[np.ndarray]:
+        """Run once, and return a fresh array for each variable or name in `fetch_list`."""
+        backend = self.backend
+        if type(program) is CompiledProgram:
+            program, backend = program.program, program.requested
+        # Every step of training comes through here, so the usual case is one look-up.
+        try:
+            runner = program.compiled[backend, *fetch_list]  # type: ignore[union-attr, misc]
+        except (KeyError, TypeError, AttributeError):
+            runner = None
+        if runner is None:
+            runner = _runner_for(program, fetch_list, backend)
+        return runner.call({} if feed is None else feed)
+
+    def compile(
+        self, program: Program | CompiledProgram, fetch_list: Sequence[Any] | None = None
+    ) -> CompiledProgram:
+        """Like `fluidrl.compile`, for this executor's back end."""
+        return compile(program, fetch_list, backend=self.backend)
+
+
+def compile(
+    program: Program | CompiledProgram,
+    fetch_list: Sequence[Any] | None = None,
+    backend: str | None = None,
+) -> CompiledProgram:
+    """Compile now rather than at the first run.
+
+    Without `fetch_list`, the program's losses and final results are made ready to fetch.
+    Fetching anything else later compiles once more.
+    """
+    source = program.program if isinstance(program, CompiledProgram) else program
+    requested = resolve_backend(backend)
+    if fetch_list is None:
+        fetch_list = _final_results(_checked(source))
+    return CompiledProgram(source, requested, _runner_for(source, fetch_list, requested))
+
+
+def _checked(program: Any) -> Program:
+    if not isinstance(program, Program):
+        raise FeedError(f"Expected a Program to run, not {type(program).__name__}.")
+    return program
+
+
+def _final_results(program: Program) -> list[Any]:
+    used = {value for op in program.ops for value in op.inputs}
+    results = [op for op in program.ops if op.kind not in ("data", "read", "write")]
+    unused = [value for op in results for value in op.outputs if value not in used]
+    return list(dict.fromkeys([*program.losses, *unused]))
+
+
+def _runner_for(program: Any, fetch_list: Any, backend: str) -> Runner:
+    program = _checked(program)
+    if not isinstance(fetch_list, list | tuple):
+        fetch_list = [] if fetch_list is None else [fetch_list]
+    with _compiling:
+        fetches = [program.variable(item) for item in fetch_list]
+        runner = program.compiled.get((backend, *fetches))
+        if runner is None:
+            plan = Plan(program, fetches)
+            runner = _part_of_compiled(plan, backend) or _new_runner(plan, backend)
+        program.compiled[backend, *fetches] = program.compiled[backend, *fetch_list] = runner
+        return runner
+
+
+def _new_runner(plan: Plan, backend: str) -> Runner:
+    if backend == "paddle":
+        return PaddleRunner(plan)
+    from fluidrl.runtime.native import NativeRunner
+
+    try:
+        return NativeRunner(plan)
+    except CompileError as error:
+        if backend == "native":
+            raise
+        reason = str(error)
+    if reason not in _reported_fallbacks:
+        _reported_fallbacks.add(reason)
+        warnings.warn(f"Using the slower paddle back end. {reason}", FallbackWarning, stacklevel=4)
+    runner = PaddleRunner(plan)
+    runner.fallback_reason = reason
+    return runner
+
+
+def _part_of_compiled(plan: Plan, backend: str) -> Runner | None:
+    """Reuse a runner that gives these fetches among others, from the same inputs and checks."""
+
+    def needs(some: Plan) -> list[set[Any]]:
+        checks = {check.op for check in (*some.feed_checks, *some.late_checks)}
+        sized = {op for op in some.ops if op.equal_sizes}
+        return [set(some.feeds), set(some.noise), checks, sized]
+
+    for (its_backend, *_), runner in plan.program.compiled.items():
+        covers = its_backend == backend and set(plan.fetches) <= set(runner.plan.fetches)
+        if covers and needs(runner.plan) == needs(plan):
+            return _Selection(plan, runner)
+    return None
+
+
+class _Selection(Runner):
+    def __init__(self, plan: Plan, whole: Runner) -> None:
+        super().__init__(plan)
+        self.backend = whole.backend
+        self.fallback_reason = whole.fallback_reason
+        position = {value: index for index, value in enumerate(whole.plan.fetches)}
+        chosen = [position[value] for value in plan.fetches]
+        repeats = len(set(chosen)) < len(chosen)
+
+        def call(feed: Mapping[str, Any]) -> list[np.ndarray]:
+            outputs = whole.call(feed)
+            return [outputs[index].copy() if repeats else outputs[index] for index in chosen]
+
+        self.call = call

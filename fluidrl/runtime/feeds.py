@@ -1,0 +1,151 @@
+"""Checks on what is fed to a run. Paddle makes none, and computes wrong numbers instead."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fluidrl.errors import FeedError, IndexRangeError, nearest_match
+from fluidrl.graph import Variable
+from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.plan import IndexCheck, Plan
+from fluidrl.graph.program import Op
+from fluidrl.graph.sizes import Dim, FeedAxis, Size, describe, evaluate, feed_axes
+
+
+def as_feed(declared: Variable, value: Any) -> np.ndarray:
+    """A C-contiguous array of the declared type. A cast that would lose values is refused."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise FeedError(f"Feed {declared.name!r} is not a rectangular array: {error}") from None
+    if array.dtype != declared.dtype:
+        array = _cast(declared, array)
+    if array.ndim == 0 and declared.sizes == (1,):
+        return array.reshape(1)
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _cast(declared: Variable, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "biuf":
+        raise FeedError(f"Feed {declared.name!r} must hold real numbers, not {array.dtype}.")
+    with np.errstate(all="ignore"):
+        result = array.astype(declared.dtype, order="C")
+    if is_float(declared.dtype):
+        lost = np.isinf(result)
+        if lost.any():
+            lost = lost & np.isfinite(array)
+    else:
+        lost = result != array
+    if lost.any():
+        value = array[lost].flat[0]
+        raise FeedError(
+            f"Feed {declared.name!r} holds {value}, which {declared.dtype} cannot hold."
+        )
+    return result
+
+
+def check_index(check: IndexCheck, values: np.ndarray, bound: int) -> None:
+    low, high = int(values.min()), int(values.max())
+    if low < 0 or high >= bound:
+        fed = f" from feed {check.values.name!r}" if check.values.op.kind == "data" else ""
+        raise IndexRangeError(
+            f"{check.op.attrs['what']} at {check.op.location}: index {low if low < 0 else high}"
+            f"{fed} is outside [0, {bound})."
+        )
+
+
+@dataclass(frozen=True)
+class Extents:
+    """The lengths of one run: those of its feeds' axes, and all that follows from them."""
+
+    axes: dict[FeedAxis, int]
+    feed_bounds: list[int]
+    late_bounds: list[int]
+    noise_shapes: list[tuple[int, ...]]
+    output_shapes: list[tuple[int, ...]]
+
+
+class FeedChecker:
+    _REMEMBERED_SHAPES = 64
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._known: dict[Any, Extents] = {}
+        self._equalities = {pair: op for op in reversed(plan.ops) for pair in op.equal_sizes}
+        self._lengths = {
+            size: op
+            for op in reversed(plan.ops)
+            for value in op.outputs
+            for size in value.sizes
+            if isinstance(size, Dim)
+        }
+
+    def check(self, feed: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Extents]:
+        """The converted feeds, and the lengths that they imply."""
+        if not isinstance(feed, Mapping):
+            raise FeedError(f"feed must be a dict of arrays by name, not {type(feed).__name__}.")
+        declared, arrays = self.plan.program.feeds, {}
+        for name, value in feed.items():
+            if name not in declared:
+                hint = nearest_match(name, declared) or f" The data layers are {list(declared)}."
+                raise FeedError(f"Unknown feed {name!r}.{hint}")
+            arrays[name] = as_feed(declared[name], value)
+        signature = tuple((name, array.shape) for name, array in arrays.items())
+        extents = self._known.get(signature)
+        if extents is None:
+            if len(self._known) >= self._REMEMBERED_SHAPES:
+                self._known.clear()
+            extents = self._known[signature] = self._measure(arrays)
+        for check, bound in zip(self.plan.feed_checks, extents.feed_bounds, strict=True):
+            check_index(check, arrays[check.values.name], bound)
+        return arrays, extents
+
+    def _measure(self, arrays: Mapping[str, np.ndarray]) -> Extents:
+        plan = self.plan
+        if missing := [feed for feed in plan.feeds if feed.name not in arrays]:
+            wanted = ", ".join(f"{feed.name!r} {describe(feed.sizes)}" for feed in missing)
+            raise FeedError(f"Missing feed: {wanted}.")
+        for name, array in arrays.items():
+            _check_shape(plan.program.feeds[name], array)
+        axes = {axis: arrays[axis.feed].shape[axis.axis] for axis in plan.axes}
+        for size, op in reversed(self._lengths.items()):
+            if evaluate(size, axes) < 1:
+                raise FeedError(f"{_place(op, [size], arrays)}: the result would be empty.")
+        for pair, op in reversed(self._equalities.items()):
+            left, right = (evaluate(size, axes) for size in pair)
+            if left != right:
+                raise FeedError(f"{_place(op, pair, arrays)}: sizes {left} and {right} must agree.")
+
+        def shapes(values: list[Variable]) -> list[tuple[int, ...]]:
+            return [tuple(evaluate(size, axes) for size in value.sizes) for value in values]
+
+        return Extents(
+            axes,
+            [evaluate(check.bound, axes) for check in plan.feed_checks],
+            [evaluate(check.bound, axes) for check in plan.late_checks],
+            shapes(plan.noise),
+            shapes(plan.outputs),
+        )
+
+
+def _check_shape(declared: Variable, array: np.ndarray) -> None:
+    start = f"Feed {declared.name!r} has shape {list(array.shape)}"
+    if array.size == 0:
+        raise FeedError(f"{start}, which is empty.")
+    if array.ndim != declared.ndim or any(
+        want not in (-1, have) for want, have in zip(declared.shape, array.shape, strict=True)
+    ):
+        unbatched = declared.shape == (-1, *array.shape)
+        hint = " Add the batch axis: value[None]." if unbatched else ""
+        raise FeedError(f"{start}, but the program declares {describe(declared.sizes)}.{hint}")
+
+
+def _place(op: Op, sizes: Any, arrays: Mapping[str, np.ndarray]) -> str:
+    involved: list[Size] = list(sizes)
+    names = dict.fromkeys(axis.feed for size in involved for axis in feed_axes(size))
+    feeds = " and ".join(f"{name!r} {list(arrays[name].shape)}" for name in names)
+    return f"The batch of feed {feeds} does not fit {op.kind} at {op.location}"

@@ -1,0 +1,88 @@
+"""What both back ends do around a run: check the feeds, draw the noise, judge late indices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fluidrl.graph.plan import Plan
+from fluidrl.runtime.feeds import Extents, FeedChecker, check_index
+
+
+class Runner:
+    """One plan, ready to run. `call(feed)` returns the fetches."""
+
+    backend: str
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.fallback_reason: str | None = None
+        self.checker = FeedChecker(plan)
+        self.call: Callable[[Mapping[str, Any]], list[np.ndarray]] = self.checked_call
+
+    def execute(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
+        """Take the plan's feeds and noise, store its writes, and return its outputs."""
+        raise NotImplementedError
+
+    def noise_sources(self, extents: Extents) -> list[Callable[[], np.ndarray]]:
+        generators, sources = self.plan.program.generators(), []
+        for value, shape in zip(self.plan.noise, extents.noise_shapes, strict=True):
+            generator = generators[value.op]
+            normal = value.op.attrs["distribution"] == "normal"
+            draw = generator.standard_normal if normal else generator.random
+            sources.append(functools.partial(draw, shape, np.float32))
+        return sources
+
+    def checked_call(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        return self.run_checked(*self.checker.check(feed))
+
+    def run_checked(self, arrays: dict[str, np.ndarray], extents: Extents) -> list[np.ndarray]:
+        plan = self.plan
+        inputs = [arrays[feed.name] for feed in plan.feeds]
+        inputs += [draw() for draw in self.noise_sources(extents)]
+        if not plan.late_checks:
+            return self.execute(inputs, extents)
+        # An index that the program computes can be judged only after the weights have moved.
+        before = [weight.numpy() for weight in plan.writes]
+        outputs = self.execute(inputs, extents)
+        fetched, indices = outputs[: len(plan.fetches)], outputs[len(plan.fetches) :]
+        try:
+            for arguments in zip(plan.late_checks, indices, extents.late_bounds, strict=True):
+                check_index(*arguments)
+        except IndexError:
+            for weight, values in zip(plan.writes, before, strict=True):
+                weight.array[...] = values
+            raise
+        return fetched
+
+
+class PaddleRunner(Runner):
+    """The reference back end: every op runs on Paddle's executor."""
+
+    backend = "paddle"
+
+    def __init__(self, plan: Plan) -> None:
+        from fluidrl.graph.lowering import lower
+        from fluidrl.graph.paddle_api import ProgramRunner
+
+        super().__init__(plan)
+        lowered = lower(plan)
+        weights = zip(lowered.weights, plan.weights, strict=True)
+        self._program = ProgramRunner(
+            lowered.program,
+            [value.name for value in (*lowered.feeds, *lowered.noise)],
+            {value.name: weight.array for value, weight in weights},
+            [*lowered.outputs, *lowered.writes],
+        )
+        self._stores = [weight.array for weight in plan.writes]
+
+    def execute(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
+        if not self.plan.ops:
+            return []
+        outputs = self._program.run(inputs, self._stores)
+        return [
+            out.reshape(shape) for out, shape in zip(outputs, extents.output_shapes, strict=True)
+        ]
