@@ -140,8 +140,9 @@ def rows_without_action(mask: np.ndarray, action_space: Space) -> np.ndarray:
     """Which rows of a mask feed leave no choice for some part of the action."""
     counts = action_counts(action_space)
     if len(counts) == 1:
-        return ~mask.any(axis=1)
-    return ~np.maximum.reduceat(mask, np.cumsum([0, *counts[:-1]]), axis=1).all(axis=1)
+        return np.asarray(~mask.any(axis=1))
+    parts = np.maximum.reduceat(mask, np.cumsum([0, *counts[:-1]]), axis=1)
+    return np.asarray(~parts.all(axis=1))
 
 
 def first_non_finite(feeds: Mapping[str, np.ndarray]) -> str | None:

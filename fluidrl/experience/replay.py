@@ -151,10 +151,10 @@ class Replay:
         if not self._added:
             raise TrainingError("The replay is empty.")
         # Scaling doubles is several times as fast as `integers`, and uniform to 2⁻⁵³.
-        indices = (generator.random(count) * len(self)).astype(np.int64)
+        indices: np.ndarray = (generator.random(count) * len(self)).astype(np.int64)
         if oldest := self._oldest():
             indices = (indices + oldest) % self._size
-        if self._any_idle and (idle := self._marks["idle"][indices]).any():
+        if self._any_idle and (idle := np.asarray(self._marks["idle"][indices])).any():
             if idle.all() and self._marks["idle"][self._all_indices()].all():
                 raise TrainingError("The replay holds no transition. Raise 'buffer_size'.")
             indices[idle] = self.draw(generator, int(idle.sum()))
