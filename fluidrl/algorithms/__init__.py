@@ -1,8 +1,13 @@
 """Algorithms: losses and updates, written into the program being built."""
 
 from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.algorithms.ddpg import DDPG
 from fluidrl.algorithms.dqn import DQN
+from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
+from fluidrl.algorithms.maddpg import MADDPG
 from fluidrl.algorithms.policy_gradient import PolicyGradient
+from fluidrl.algorithms.sac import SAC
+from fluidrl.algorithms.td3 import TD3
 from fluidrl.algorithms.value_operators import AL, DPP, PAL
 
 __all__ = [
@@ -12,4 +17,9 @@ __all__ = [
     "PAL",
     "DPP",
     "PolicyGradient",
+    "DDPG",
+    "TD3",
+    "SAC",
+    "EnsembleDDPG",
+    "MADDPG",
 ]
