@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -40,31 +39,41 @@ class OnPolicyTrainer(Trainer):
     def absorb(self, step: Step, fields: Arrays) -> None:
         rollout = self.rollout
         rollout.add(step, fields)
-        if rollout.filled < rollout.length:
-            return
-        if not rollout.idle.all():
-            self.schedule()
-            self.learn()
-            # Only now, so that learning sees observations as the policy that acted saw them.
-            self.observe(rollout.flatten(rollout.observations))
-            self.publish_statistics()
-        rollout.clear()
+        if rollout.filled == rollout.length:
+            self.consume(rollout)
+            rollout.clear()
 
-    def learn(self) -> None:
-        batch = self.advantage_batch(self.agent.values)
+    def consume(self, rollout: Rollout) -> None:
+        """Learn from a full rollout, wherever it was collected."""
+        if rollout.idle.all():
+            return
+        self.schedule()
+        self.learn(rollout)
+        # Only now, so that learning sees observations as the policy that acted saw them.
+        self.observe(rollout.flatten(rollout.observations))
+        self.publish_statistics()
+
+    def anneal(self, name: str) -> None:
+        """Take the learn input `name` linearly from the setting of that name to 0."""
+        self.agent.learn_inputs[name][0] = getattr(self.settings, name) * (1.0 - self.progress)
+
+    def learn(self, rollout: Rollout) -> None:
+        self.update(self.training_batch(rollout))
+
+    def training_batch(self, rollout: Rollout) -> Arrays:
+        """What the learn program takes of `advantage_batch`, normalised as the settings say."""
+        batch = self.advantage_batch(rollout)
         if self.settings.normalize_advantages:
             batch["advantage"] = standardize(batch["advantage"])
-        self.update(self.wanted(batch))
+        return self.wanted(batch)
 
-    def advantage_batch(self, value_of: Callable[[Arrays], np.ndarray]) -> Arrays:
+    def advantage_batch(self, rollout: Rollout) -> Arrays:
         """The rollout's transitions as flat feeds, with "value", "advantage" and "return"."""
-        rollout, settings = self.rollout, self.settings
+        value_of, settings = self.agent.values, self.settings
         values = value_of(rollout.flatten(rollout.observations, keep_idle=True))
         values = values.reshape(rollout.rewards.shape)
-        # A successor is the next row's state, except at the end of an episode or of the rollout.
-        separate = rollout.ended.copy()
-        separate[-1] = True
-        next_values = np.roll(values, -1, axis=0)
+        separate = rollout.trace_ends()
+        next_values = np.concatenate([values[1:], values[:1]])
         next_values[separate] = value_of(take_rows(rollout.next_observations, separate))
         rewards = self.scale_rewards(rollout.rewards)
         ends = rollout.terminated, rollout.ended

@@ -31,6 +31,9 @@ ALGORITHMS: dict[str, Entry] = {
     "pal": Entry("dqn:PALAgent", "Persistent advantage learning"),
     "dpp": Entry("dqn:DPPAgent", "Dynamic policy programming"),
     "pg": Entry("policy_gradient:PolicyGradientAgent", "Policy gradient with a learned baseline"),
+    "a2c": Entry("a2c:A2CAgent", "Advantage actor-critic"),
+    "ppo": Entry("ppo:PPOAgent", "Proximal policy optimisation: clipped or adaptive-KL loss"),
+    "impala": Entry("impala:IMPALAAgent", "Actor-critic with V-trace"),
 }
 
 

@@ -1,11 +1,14 @@
 """Algorithms: losses and updates, written into the program being built."""
 
+from fluidrl.algorithms.a2c import A2C
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.algorithms.ddpg import DDPG
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
+from fluidrl.algorithms.impala import IMPALA
 from fluidrl.algorithms.maddpg import MADDPG
 from fluidrl.algorithms.policy_gradient import PolicyGradient
+from fluidrl.algorithms.ppo import PPO
 from fluidrl.algorithms.sac import SAC
 from fluidrl.algorithms.td3 import TD3
 from fluidrl.algorithms.value_operators import AL, DPP, PAL
@@ -17,6 +20,9 @@ __all__ = [
     "PAL",
     "DPP",
     "PolicyGradient",
+    "A2C",
+    "PPO",
+    "IMPALA",
     "DDPG",
     "TD3",
     "SAC",

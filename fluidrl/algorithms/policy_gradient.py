@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fluidrl import layers
+from fluidrl.algorithms.a2c import policy_gradient_loss
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.algorithms.checks import per_row
 from fluidrl.errors import BuildError
@@ -46,8 +47,7 @@ class PolicyGradient(Algorithm):
         Without a baseline, `advantage` is the return that followed the action.
         """
         policy = self.policy(obs, mask)
-        advantage = layers.stop_gradient(per_row("advantage", advantage))
-        loss = -layers.reduce_mean(advantage * policy.log_prob(action))
+        loss = layers.reduce_mean(policy_gradient_loss(policy.log_prob(action), advantage))
         entropy = layers.reduce_mean(policy.entropy())
         if self.entropy_weight:
             loss = loss - self.entropy_weight * entropy

@@ -81,6 +81,12 @@ class Rollout:
         self.filled = 0
         self.terminated[...] = self.ended[...] = self.idle[...] = False
 
+    def trace_ends(self) -> np.ndarray:
+        """Where the next row is not the successor: at the end of an episode or of the rollout."""
+        ends = self.ended.copy()
+        ends[-1] = True
+        return ends
+
     def flatten(self, arrays: Mapping[str, np.ndarray], *, keep_idle: bool = False) -> Arrays:
         """Merge time and environment into one batch axis, without the idle rows."""
         if not keep_idle and self.idle.any():

@@ -8,13 +8,21 @@ from fluidrl.models.distributions import (
     SquashedGaussian,
 )
 from fluidrl.models.model import Model
-from fluidrl.models.networks import Architecture, PolicyNetwork, QNetwork, Torso, ValueNetwork
+from fluidrl.models.networks import (
+    ActorCriticNetwork,
+    Architecture,
+    PolicyNetwork,
+    QNetwork,
+    Torso,
+    ValueNetwork,
+)
 
 __all__ = [
     "Model",
     "Architecture",
     "Torso",
     "PolicyNetwork",
+    "ActorCriticNetwork",
     "QNetwork",
     "ValueNetwork",
     "Distribution",

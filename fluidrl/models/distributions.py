@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from fluidrl import layers
 from fluidrl.errors import BuildError
 from fluidrl.graph import Variable
@@ -52,6 +54,11 @@ class Distribution(ABC):
     def kl(self, other: Any) -> Variable:
         """KL(self ‖ other), for another distribution of the same kind."""
 
+    def sample_with_log_prob(self) -> tuple[Variable, Variable]:
+        """A fresh draw, and its log probability."""
+        action = self.sample()
+        return action, self.log_prob(action)
+
 
 class Categorical(Distribution):
     """softmax(logits) over the actions that `mask` allows. Actions are int64 of shape [B]."""
@@ -69,6 +76,12 @@ class Categorical(Distribution):
         # Gumbel-max. The offset keeps the noise finite, so a forbidden action can never win.
         uniform = layers.uniform_like(self.logits) + 1e-20
         return layers.argmax(self.logits - layers.log(-layers.log(uniform)), axis=1)
+
+    def sample_with_log_prob(self) -> tuple[Variable, Variable]:
+        # A draw is always in range, so this spares every step the index check of `pick`.
+        action = self.sample()
+        chosen = layers.equal(action[:, None], np.arange(self.logits.shape[1])[None])
+        return action, layers.reduce_sum(layers.where(chosen, self.log_probs, 0.0), dim=1)
 
     def mode(self) -> Variable:
         return layers.argmax(self.logits, axis=1)

@@ -105,8 +105,31 @@ class PolicyNetwork(Model):
         )
 
     def policy(self, obs: Features) -> Any:
-        output = self.head(self.torso.forward(obs))
+        return self._policy_from(self.torso.forward(obs))
+
+    def _policy_from(self, hidden: Variable) -> Any:
+        output = self.head(hidden)
         return output if self.log_std is None else (output, self.log_std())
+
+
+class ActorCriticNetwork(PolicyNetwork):
+    """Adds `value(obs)`, of shape [B], on hidden layers of its own unless they are `shared`."""
+
+    def __init__(
+        self, architecture: Architecture, size: int, continuous: bool = False, shared: bool = False
+    ) -> None:
+        super().__init__(architecture, size, continuous)
+        self.value_torso = None if shared else Torso(architecture, ORTHOGONAL)
+        self.value_head = dense(1, Orthogonal(1.0))
+
+    def value(self, obs: Features) -> Variable:
+        return layers.reshape(self.value_head((self.value_torso or self.torso).forward(obs)), [-1])
+
+    def policy_and_value(self, obs: Features) -> tuple[Any, Variable]:
+        if self.value_torso is not None:
+            return self.policy(obs), self.value(obs)
+        hidden = self.torso.forward(obs)
+        return self._policy_from(hidden), layers.reshape(self.value_head(hidden), [-1])
 
 
 class ValueNetwork(Model):
