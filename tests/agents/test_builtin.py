@@ -2,6 +2,7 @@ import copy
 
 import numpy as np
 import pytest
+from agent_support import NESTED, NORMALIZED, SCREEN, VECTOR, parts, start
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from tiny_envs import AnySpaces, Counter, Endless, assert_same
@@ -12,31 +13,9 @@ from fluidrl.agents import agent_type
 from fluidrl.agents.decoder import ActionDecoder
 from fluidrl.agents.encoder import ObservationEncoder
 from fluidrl.errors import BuildError, FeedError, SettingsError, StorageError, TrainingError
-from fluidrl.experience import Collector, ObservationLayout, make_env, run_episodes
+from fluidrl.experience import ObservationLayout, make_env, run_episodes
 
-VECTOR = spaces.Box(-1, 1, (3,))
-NESTED = spaces.Dict(
-    a=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
-    b=spaces.Dict(picks=spaces.MultiDiscrete([2, 3], start=[1, 0]), x=spaces.Box(5, 9, (2,))),
-)
-SCREEN = spaces.Box(0, 255, (8, 9, 2), np.uint8)
 QUICK_Q = {"learning_starts": 10, "batch_size": 8, "buffer_size": 40, "target_every": 7}
-NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
-
-
-def start(name, source, total=100, seed=0, model=None, **settings):
-    kind = agent_type(name)
-    chosen = kind.settings_type.from_mapping({"hidden_sizes": [8], **settings})
-    collector = Collector(
-        source, seed=seed, num_envs=chosen.num_envs, frame_stack=chosen.frame_stack
-    )
-    both = collector.observation_space, collector.action_space
-    agent = kind(*both, chosen, model=model, masked=collector.masked, seed=seed)
-    return agent.make_trainer(collector, total)
-
-
-def parts(trainer):
-    return trainer.agent, trainer.collector, trainer
 
 
 @pytest.mark.parametrize(
