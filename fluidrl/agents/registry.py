@@ -34,6 +34,13 @@ ALGORITHMS: dict[str, Entry] = {
     "a2c": Entry("a2c:A2CAgent", "Advantage actor-critic"),
     "ppo": Entry("ppo:PPOAgent", "Proximal policy optimisation: clipped or adaptive-KL loss"),
     "impala": Entry("impala:IMPALAAgent", "Actor-critic with V-trace"),
+    "acer": Entry("acer:ACERAgent", "Actor-critic with experience replay and a trust region"),
+    "pcl": Entry("pcl:PCLAgent", "Path consistency learning"),
+    "ddpg": Entry("ddpg:DDPGAgent", "Deep deterministic policy gradient"),
+    "td3": Entry("ddpg:TD3Agent", "Twin delayed DDPG"),
+    "sac": Entry("ddpg:SACAgent", "Soft actor-critic with a learned entropy weight"),
+    "ensemble-ddpg": Entry("ddpg:EnsembleDDPGAgent", "DDPG learners whose critics vote"),
+    "maddpg": Entry("maddpg:MADDPGAgent", "Multi-agent DDPG, for PettingZoo parallel environments"),
 }
 
 

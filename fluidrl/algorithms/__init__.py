@@ -1,12 +1,14 @@
 """Algorithms: losses and updates, written into the program being built."""
 
 from fluidrl.algorithms.a2c import A2C
+from fluidrl.algorithms.acer import ACER, ContinuousACER
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.algorithms.ddpg import DDPG
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
 from fluidrl.algorithms.impala import IMPALA
 from fluidrl.algorithms.maddpg import MADDPG
+from fluidrl.algorithms.pcl import PCL
 from fluidrl.algorithms.policy_gradient import PolicyGradient
 from fluidrl.algorithms.ppo import PPO
 from fluidrl.algorithms.sac import SAC
@@ -28,4 +30,7 @@ __all__ = [
     "SAC",
     "EnsembleDDPG",
     "MADDPG",
+    "ACER",
+    "ContinuousACER",
+    "PCL",
 ]
