@@ -16,12 +16,12 @@ from fluidrl.errors import SettingsError
 from fluidrl.graph import Variable
 from fluidrl.models.networks import (
     FAN_IN_UNIFORM,
+    ActorCriticNetwork,
     Architecture,
     Features,
     PolicyNetwork,
     QNetwork,
     Torso,
-    ValueNetwork,
     dense,
 )
 
@@ -48,17 +48,13 @@ class ACERNetwork(PolicyNetwork):
         return self.critic.value(obs)
 
 
-class ContinuousACERNetwork(PolicyNetwork):
+class ContinuousACERNetwork(ActorCriticNetwork):
     """A Gaussian policy, and separate networks for V and for the advantage of an action."""
 
     def __init__(self, architecture: Architecture, size: int) -> None:
         super().__init__(architecture, size, continuous=True)
-        self.critic = ValueNetwork(architecture)
         self.advantage_torso = Torso(architecture, FAN_IN_UNIFORM)
         self.advantage_head = dense(1, FAN_IN_UNIFORM)
-
-    def value(self, obs: Features) -> Variable:
-        return self.critic.value(obs)
 
     def advantage(self, obs: Features, action: Variable) -> Variable:
         # The environment gets the clipped action, so the excess says nothing about its value.

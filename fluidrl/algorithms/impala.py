@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fluidrl import layers
 from fluidrl.algorithms.a2c import ActorCritic, Losses, policy_gradient_loss, value_loss
 from fluidrl.algorithms.checks import per_row
+from fluidrl.algorithms.traces import traced_sums
 from fluidrl.errors import BuildError
 from fluidrl.graph import Variable
 from fluidrl.graph.optimizer import Optimizer
@@ -23,17 +24,6 @@ def _later(rows: Variable, tail: Variable) -> Variable:
     """`rows` moved earlier in time, with `tail` filling the end."""
     steps = tail.shape[0]
     return tail if steps == rows.shape[0] else layers.concat([rows[steps:], tail], axis=0)
-
-
-def _traced_sums(terms: Variable, carries: Variable) -> Variable:
-    """sums[t] = terms[t] + carries[t] · sums[t + 1], in log₂ T passes that each double the span."""
-    span = 1
-    while span < terms.shape[0]:
-        nothing = layers.zeros_like(terms[:span])
-        terms = terms + carries * _later(terms, nothing)
-        carries = carries * _later(carries, nothing)
-        span *= 2
-    return terms
 
 
 def vtrace(
@@ -69,7 +59,7 @@ def vtrace(
         return rewards + discounts * _later(estimates, last) - values
 
     carries = trace_decay * discounts * limited(1.0)
-    returns = values + _traced_sums(limited(rho_clip) * errors(values), carries)
+    returns = values + traced_sums(limited(rho_clip) * errors(values), carries)
     advantages = limited(policy_rho_clip) * errors(returns)
     return VTrace(layers.stop_gradient(returns), layers.stop_gradient(advantages))
 
