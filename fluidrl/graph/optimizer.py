@@ -43,6 +43,12 @@ def _fraction(name: str, value: float) -> float:
     return float(value)
 
 
+def _amount(name: str, value: float) -> float:
+    if not 0.0 <= value < math.inf:
+        raise BuildError(f"{name} must be finite and not negative, not {value}.")
+    return float(value)
+
+
 class Optimizer:
     """Base class. An optimizer that is used in several programs shares its state among them.
 
@@ -56,8 +62,10 @@ class Optimizer:
         regularization: Regularizer | None = None,
         grad_clip: GradientClip | None = None,
     ) -> None:
-        if not isinstance(learning_rate, Operand) and not 0 <= learning_rate < math.inf:
-            raise BuildError(f"learning_rate must be finite and not negative, not {learning_rate}.")
+        if not isinstance(learning_rate, Operand):
+            _amount("learning_rate", learning_rate)
+        if not isinstance(regularization, Regularizer | None):
+            raise BuildError("regularization takes an L1Decay or an L2Decay.")
         if not isinstance(grad_clip, GradientClip | None):
             raise BuildError("grad_clip takes a GradientClipByValue, ByNorm or ByGlobalNorm.")
         self.learning_rate = learning_rate
@@ -166,7 +174,7 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(learning_rate, **options)
         self.beta1, self.beta2 = _fraction("beta1", beta1), _fraction("beta2", beta2)
-        self.epsilon = float(epsilon)
+        self.epsilon = _amount("epsilon", epsilon)
 
     def step(self, weight: Parameter, gradient: Variable, rate: Variable) -> Variable:
         counter = self.state(weight, "steps", like=_COUNTER)
@@ -197,7 +205,7 @@ class RMSProp(Optimizer):
     ) -> None:
         super().__init__(learning_rate, **options)
         self.rho, self.momentum = _fraction("rho", rho), _fraction("momentum", momentum)
-        self.epsilon, self.centered = float(epsilon), centered
+        self.epsilon, self.centered = _amount("epsilon", epsilon), centered
 
     def step(self, weight: Parameter, gradient: Variable, rate: Variable) -> Variable:
         square = self._average(weight, "mean_square", self.rho, gradient * gradient)

@@ -156,3 +156,8 @@ class OptimizerState(Parameter):
     """A running value that an optimizer keeps for the weight `owner`."""
 
     owner: Parameter
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        twin = super().__deepcopy__(memo)
+        vars(twin)["owner"] = copy.deepcopy(self.owner, memo)
+        return twin

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from fluidrl.errors import BuildError
 from fluidrl.graph import Variable, ops
 from fluidrl.graph.ops import Value
@@ -54,7 +56,9 @@ def softmax_with_cross_entropy(
     """`cross_entropy` of `softmax(logits)`, without overflow."""
     log_probabilities = ops.along_axis("log_softmax", logits, -1)
     if soft_label:
-        return _soft_cross_entropy(log_probabilities, label)
+        # A masked class has the logarithm −inf, which a label of zero must cancel.
+        masked = ops.binary("equal", label, 0.0) & (log_probabilities == -math.inf)
+        return _soft_cross_entropy(ops.where(masked, 0.0, log_probabilities), label)
     return -ops.unsqueeze(picked(log_probabilities, label, "softmax_with_cross_entropy"), -1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fluidrl.errors import WeightsError
 from fluidrl.graph import Parameter
+from fluidrl.graph.dtypes import is_float
 from fluidrl.graph.sizes import describe
 
 Weights = Mapping[str, Parameter]
@@ -44,7 +45,13 @@ def checked_value(path: str, weight: Parameter, value: Any) -> np.ndarray:
             f"{path} has shape {describe(weight.shape)}, but the value has {list(array.shape)}."
         )
     # A copy, because the value may be the live storage of another weight in the same set.
-    return array.astype(weight.dtype)
+    with np.errstate(over="ignore"):
+        result = array.astype(weight.dtype)
+    if result.dtype != array.dtype:
+        lost = np.isinf(result) & np.isfinite(array) if is_float(weight.dtype) else result != array
+        if lost.any():
+            raise WeightsError(f"{path} is {weight.dtype}, which cannot hold {array[lost][0]}.")
+    return result
 
 
 def store(weight: Parameter, value: np.ndarray) -> None:

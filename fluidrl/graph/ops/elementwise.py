@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import is_float, promote
@@ -145,4 +148,10 @@ def by_mode(in_training: Variable, at_test: Variable) -> Variable:
 def clip(value: Any, low: Any, high: Any) -> Variable:
     """NaN stays NaN. The gradient passes only strictly inside the bounds, as in fluid."""
     x = as_variable(value)
-    return where(x <= low, low, where(x >= high, high, x))
+    # An infinite bound is left out, since it would turn whole numbers into floats.
+    result = x if _is_number(high, math.inf) else where(x >= high, high, x)
+    return result if _is_number(low, -math.inf) else where(x <= low, low, result)
+
+
+def _is_number(value: Any, number: float) -> bool:
+    return isinstance(value, float | np.floating) and bool(value == number)

@@ -22,7 +22,8 @@ def reshape(value: Any, sizes: Sequence[Size]) -> Variable:
         raise BuildError(f"reshape: only one length may be -1, not several as in {target}.")
     if -1 in target:
         target[target.index(-1)] = quotient(count, product(size for size in target if size != -1))
-    if isinstance(count, int) and isinstance(product(target), int) and count != product(target):
+    # A fixed shape may be asked of a batch, or the reverse; the run checks that.
+    if type(count) is type(product(target)) and not may_equal(count, product(target)):
         raise BuildError(f"reshape: cannot make {describe(sizes)} from {describe(x.sizes)}.")
     if tuple(target) == x.sizes:
         return x
@@ -96,4 +97,7 @@ def concat(values: Sequence[Any], axis: int) -> Variable:
 
 def flip(value: Any, axes: int | Sequence[int]) -> Variable:
     x = as_variable(value)
-    return emit("flip", [x], x.sizes, x.dtype, axes=as_axes(axes, x.ndim, "reverse"))
+    # Paddle cannot flip uint8.
+    wide = cast(x, "int32") if x.dtype == "uint8" else x
+    flipped = emit("flip", [wide], x.sizes, wide.dtype, axes=as_axes(axes, x.ndim, "reverse"))
+    return cast(flipped, x.dtype)

@@ -87,7 +87,9 @@ def as_axes(axes: Any, rank: int, what: str) -> tuple[int, ...]:
 
 def may_equal(left: Size, right: Size) -> bool:
     """Batch axes line up only with batch axes, and fixed lengths with the same length."""
-    return left == right or (isinstance(left, Dim) and isinstance(right, Dim))
+    if isinstance(left, Dim) and isinstance(right, Dim) and left.atoms != right.atoms:
+        return True
+    return left == right
 
 
 def data(name: str, shape: Sequence[int], dtype: Any) -> Variable:
