@@ -17,6 +17,7 @@ from fluidrl.agents.settings import Settings
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.errors import SettingsError
 from fluidrl.experience import MASK, Collector, ObservationLayout
+from fluidrl.experience.joint import nest_actions
 from fluidrl.experience.layout import policy_feed
 from fluidrl.experience.state import Arrays
 from fluidrl.graph import Program, Variable, new_generator, program_guard, seeded
@@ -135,12 +136,16 @@ class BuiltinAgent(Agent):
         """Declare the data of one update and record it. Results of shape [1] become metrics."""
         raise NotImplementedError
 
-    def build_program(self) -> None:
+    def build_acting(self) -> None:
+        """Fill the predict and sample programs."""
         with program_guard(self.predict_program):
             self.predict_action = self.decoder.decode(self.build_predict(*self.declare_state()))
         with program_guard(self.sample_program):
             self.recorded = self.build_sample(*self.declare_state())
             self.sample_action = self.decoder.decode(self.recorded["action"])
+
+    def build_program(self) -> None:
+        self.build_acting()
         with program_guard(self.learn_program):
             self.learn_outputs = self.build_learn()
         # Acting must not drop units or move batch-norm statistics of a user's model.
@@ -182,16 +187,16 @@ class BuiltinAgent(Agent):
     def _feed(self, observations: Any, action_mask: Any) -> Arrays:
         return policy_feed(self.layout, self.action_space, self.masked, observations, action_mask)
 
-    def predict(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+    def predict(self, observations: Any, action_mask: Any = None) -> Any:
         """The best action for each of a batch of raw observations. Changes no state."""
         feed = self._feed(observations, action_mask)
         (actions,) = self.executor.run(self.predict_program, feed, [self.predict_action])
-        return actions.astype(self.action_space.dtype, copy=False)
+        return nest_actions(actions, self.action_space)
 
-    def sample(self, observations: Any, action_mask: Any = None) -> np.ndarray:
+    def sample(self, observations: Any, action_mask: Any = None) -> Any:
         """An exploring action for each of a batch of raw observations."""
         actions, _ = self.explore(self._feed(observations, action_mask))
-        return actions.astype(self.action_space.dtype, copy=False)
+        return nest_actions(actions, self.action_space)
 
     def explore(self, feed: Arrays) -> tuple[np.ndarray, Arrays]:
         """`sample` on a collector's feeds: the environment's actions, and the `recorded` values."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 
 import numpy as np
@@ -88,12 +89,21 @@ class ObservationEncoder(Model):
 
     def __init__(self, layout: ObservationLayout, normalize: bool) -> None:
         self.leaves = layout.leaves
-        self.image_shapes = [shape for leaf in self.leaves if (shape := image_shape(leaf))]
         self.normalizers = {
             leaf.name: Normalizer(math.prod(leaf.shape))
             for leaf in self.leaves
             if normalize and isinstance(leaf.space, spaces.Box) and not image_shape(leaf)
         }
+
+    def part(self, key: object) -> ObservationEncoder:
+        """The encoder of one entry of a Dict observation, with the same feeds and statistics."""
+        part = copy.copy(self)
+        part.leaves = [leaf for leaf in self.leaves if leaf.path[0] == key]
+        return part
+
+    @property
+    def image_shapes(self) -> list[tuple[int, ...]]:
+        return [shape for leaf in self.leaves if (shape := image_shape(leaf))]
 
     def declare(self, prefix: str = "") -> Features:
         """Add the data layers, named `prefix` + the leaf's name, to the current program."""

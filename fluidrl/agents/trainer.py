@@ -37,7 +37,7 @@ class Trainer(ABC):
         self.settings = settings = agent.settings
         self.env_steps = self.updates = 0
         self.generator = np.random.default_rng(agent.trainer_seed)
-        self.fields: Fields = {n: (v.shape[1:], v.dtype) for n, v in agent.recorded.items()}
+        self.fields = self.stored_fields()
         self.scale_rewards = RewardScaler(
             collector.num_envs,
             settings.gamma,
@@ -56,6 +56,10 @@ class Trainer(ABC):
         self._scalars = [n for n, v in agent.learn_outputs.items() if v.shape == (1,)]
         # NaN until there has been an update.
         self.latest = dict.fromkeys(self._scalars, math.nan)
+
+    def stored_fields(self) -> Fields:
+        """What is kept with each transition."""
+        return {name: (value.shape[1:], value.dtype) for name, value in self.agent.recorded.items()}
 
     @property
     def progress(self) -> float:

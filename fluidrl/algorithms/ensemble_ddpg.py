@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidrl import layers
-from fluidrl.algorithms.algorithm import Algorithm
-from fluidrl.algorithms.ddpg import DDPG
+from fluidrl.algorithms.team import Team
 from fluidrl.graph import Variable
 
 
@@ -18,12 +17,8 @@ def standard_scores(values: Variable) -> Variable:
     return centred / layers.sqrt(variance + 1e-12)
 
 
-class EnsembleDDPG(Algorithm):
-    """Members learn on their own. Together they take the proposal that their critics like best."""
-
-    def __init__(self, model: Any, members: Sequence[DDPG]) -> None:
-        """`model` holds the members' models, so that there is one place to find all weights."""
-        self.model, self.members = model, list(members)
+class EnsembleDDPG(Team):
+    """The members are `DDPG`s. Together they take the proposal that their critics like best."""
 
     def scores(self, obs: Any, proposals: Sequence[Variable]) -> Variable:
         """[B, proposals]: each proposal's standard score, averaged over the critics.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluidrl import layers
+from fluidrl.algorithms.checks import per_row
 from fluidrl.algorithms.ddpg import ActorCritic, critic_values, lowest_value
 from fluidrl.graph import Variable
 from fluidrl.graph.optimizer import Optimizer
@@ -59,13 +60,16 @@ class MADDPG(ActorCritic):
         """The same from the target critic."""
         return lowest_value(self.target_model, list(all_obs), list(all_actions))
 
-    def actor_learn(self, all_obs: Sequence[Any], all_actions: Sequence[Variable]) -> Variable:
+    def actor_learn(
+        self, all_obs: Sequence[Any], all_actions: Sequence[Variable], acted: Variable | None = None
+    ) -> Variable:
         """Record one update of the actor, while the others keep their actions. Returns the loss."""
         output = self.model.policy(all_obs[self.index])
         actions = list(all_actions)
         actions[self.index] = self.to_action(output)
-        penalty = self.output_penalty * layers.reduce_mean(output * output)
-        loss = penalty - layers.reduce_mean(self.value(all_obs, actions))
+        penalty = self.output_penalty * layers.reduce_mean(output * output, dim=1)
+        losses = penalty - self.value(all_obs, actions)
+        loss = layers.reduce_mean(losses if acted is None else losses * per_row("acted", acted))
         self.actor_optimizer.minimize(loss, self.actor_parameters())
         return loss
 
@@ -75,10 +79,14 @@ class MADDPG(ActorCritic):
         all_actions: Sequence[Variable],
         target: Variable,
         weight: Variable | None = None,
+        acted: Variable | None = None,
     ) -> tuple[Variable, Variable, Variable]:
         """Record an update of the critic towards `target`, then one of the actor.
 
-        Returns the actor's loss, the critic's loss and the TD errors.
+        Returns the actor's loss, the critic's loss and the TD errors. `acted` is 0 in rows where
+        this agent was out of the episode, and 1 in the others.
         """
+        if acted is not None:
+            weight = acted if weight is None else per_row("weight", weight) * acted
         critic_loss, error = self.fit_critic(list(all_obs), list(all_actions), target, weight)
-        return self.actor_learn(all_obs, all_actions), critic_loss, error
+        return self.actor_learn(all_obs, all_actions, acted), critic_loss, error

@@ -14,6 +14,7 @@ from fluidrl.deploy.manifest import read_manifest
 from fluidrl.deploy.signature import Signature
 from fluidrl.errors import FeedError
 from fluidrl.experience import MASK, ObservationLayout, space_from_json
+from fluidrl.experience.joint import nest_actions
 from fluidrl.experience.layout import first_non_finite, policy_feed
 
 
@@ -61,11 +62,11 @@ class Policy:
             raise FeedError(f"Feed {name!r} holds NaN or infinity.")
         return self._signature.outputs(feeds, self._runner(list(feeds.values())))
 
-    def _act(self, observations: Any, action_mask: Any) -> np.ndarray:
+    def _act(self, observations: Any, action_mask: Any) -> Any:
         feeds = policy_feed(self._layout, self.action_space, self.masked, observations, action_mask)
         # The network may ignore some fields of an observation.
         feeds = {name: feeds[name] for name in self._names}
-        return self.run(feeds)[0].astype(self.action_space.dtype, copy=False)
+        return nest_actions(self.run(feeds)[0], self.action_space)
 
 
 def load_policy(folder: str | os.PathLike[str]) -> Policy:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fluidrl.errors import FeedError, SettingsError, TrainingError
 from fluidrl.experience.groups import Factory
+from fluidrl.experience.joint import JointReward, action_form
 from fluidrl.experience.layout import (
     MASK,
     first_non_finite,
@@ -53,6 +54,8 @@ class Step(NamedTuple):
 
 def reward_value(reward: Any) -> float:
     """A reward as a float. Arrays of one element are common enough to accept."""
+    if isinstance(reward, JointReward):
+        return reward
     try:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
@@ -84,8 +87,8 @@ class Collector:
         self.observation_space = stack_space(self._source.observation_space, frame_stack)
         self.action_space = self._source.action_space
         self.steps = 0
-        self._action_shape = (self.num_envs, *(self.action_space.shape or ()))
-        self._action_dtype = np.dtype(self.action_space.dtype)
+        shape, self._action_dtype = action_form(self.action_space)
+        self._action_shape = (self.num_envs, *shape)
         self._episodes: list[Episode] = []
         self._interrupted = False
         try:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from fluidrl.errors import MissingExtraError, SettingsError, import_extra, nearest_match
+from fluidrl.experience.joint import JointEnv, parallel_factory
 
 
 class _ForgetLastAction(gym.Wrapper):
@@ -44,18 +45,24 @@ def make_env(
 ) -> gym.Env:
     """Make any Gymnasium environment; `module:Id-v0` imports `module` first.
 
-    Atari screens become 84×84 grey frames, four emulator frames a step, unless `env_kwargs`
-    chooses its own `obs_type` or `frameskip`.
+    An id such as `simple_spread_v4` names a PettingZoo parallel environment. Atari screens become
+    84×84 grey frames, four emulator frames a step, unless `env_kwargs` chooses its own
+    `obs_type` or `frameskip`.
     """
-    name = _register(env_id)
     options = dict(env_kwargs or {})
+    if render_mode is not None:
+        options["render_mode"] = render_mode
+    if (make_parallel := parallel_factory(env_id)) is not None:
+        try:
+            return JointEnv(make_parallel(**options))
+        except (TypeError, AssertionError) as error:
+            raise SettingsError(f"Cannot make {env_id}: {error}") from error
+    name = _register(env_id)
     entry_point = str(gym.registry[name].entry_point)
     atari = entry_point.startswith("ale_py") and not {"obs_type", "frameskip"} & set(options)
     if atari:
         import_extra("cv2", "atari")
         options.update(frameskip=1, obs_type="grayscale")
-    if render_mode is not None:
-        options["render_mode"] = render_mode
     try:
         # The collector checks every step itself, and names the field at fault.
         env = gym.make(name, **{"disable_env_checker": True, **options})

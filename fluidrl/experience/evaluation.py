@@ -13,6 +13,7 @@ import numpy as np
 from fluidrl.errors import SettingsError, TrainingError
 from fluidrl.experience.collector import Episode, reward_value
 from fluidrl.experience.groups import Factory, LocalGroup
+from fluidrl.experience.joint import flatten_actions
 from fluidrl.experience.layout import MASK, first_non_finite, push_stack, start_stack, take_rows
 from fluidrl.experience.sources import Packer, split_actions
 
@@ -81,7 +82,7 @@ def _play(
             raise TrainingError(f"Evaluation met a non-finite observation in {name!r}.")
         batch = pack.layout.nest(feeds)
         chosen = act(batch, action_mask=feeds[MASK]) if pack.masked else act(batch)
-        actions = split_actions(np.asarray(chosen), pack.action_space)
+        actions = split_actions(flatten_actions(chosen, pack.action_space), pack.action_space)
         going = []
         for row, (index, action) in enumerate(zip(playing, actions, strict=True)):
             observation, reward, terminated, truncated, info = envs[index].step(action)

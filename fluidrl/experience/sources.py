@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from fluidrl.errors import FeedError, SettingsError
 from fluidrl.experience.groups import LocalGroup, ProcessGroup
+from fluidrl.experience.joint import nest_actions
 from fluidrl.experience.layout import MASK, ObservationLayout, mask_feed, replace_rows, take_rows
 from fluidrl.experience.spaces import action_counts
 from fluidrl.experience.state import Arrays
@@ -26,6 +27,9 @@ def split_actions(actions: np.ndarray, space: gym.Space) -> list[Any]:
     """One action per row, copied, since an environment may keep or change what it is given."""
     if actions.ndim == 1 and isinstance(space, gym.spaces.Discrete):
         return actions.tolist()
+    if isinstance(space, gym.spaces.Dict):
+        parts = [split_actions(a, space[key]) for key, a in nest_actions(actions, space).items()]
+        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
     return list(actions.astype(space.dtype))
 
 
@@ -199,7 +203,7 @@ class VectorSource(Source):
         return self._reset(self._reseed(0, 0))
 
     def step(self, actions: np.ndarray) -> Outcome:
-        result = self._env.step(actions.astype(self.action_space.dtype))
+        result = self._env.step(nest_actions(actions.copy(), self.action_space))
         observations, rewards, terminated, truncated, info = result
         frames = self._frames(observations, info)
         ended = np.flatnonzero(np.logical_or(terminated, truncated)).tolist()

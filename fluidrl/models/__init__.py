@@ -1,5 +1,6 @@
 """The `Model` base class, ready networks, and distributions over actions."""
 
+from fluidrl.models.critics import DDPGNetwork, MADDPGNetwork, ModelList, SACNetwork
 from fluidrl.models.distributions import (
     Categorical,
     Distribution,
@@ -25,6 +26,10 @@ __all__ = [
     "ActorCriticNetwork",
     "QNetwork",
     "ValueNetwork",
+    "DDPGNetwork",
+    "SACNetwork",
+    "MADDPGNetwork",
+    "ModelList",
     "Distribution",
     "Categorical",
     "MultiCategorical",

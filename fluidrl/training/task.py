@@ -22,6 +22,7 @@ from fluidrl.experience import (
     space_from_json,
     space_to_json,
 )
+from fluidrl.experience.joint import as_single_env
 from fluidrl.experience.spaces import stack_space
 from fluidrl.training.config import RunConfig
 
@@ -36,6 +37,7 @@ class Task:
     """An environment given as an id, a factory, an `Env` or a `VectorEnv`."""
 
     def __init__(self, source: EnvSource, env_kwargs: Mapping[str, Any] | None = None) -> None:
+        source = as_single_env(source)
         if not isinstance(source, str | gym.Env | VectorEnv) and not callable(source):
             raise SettingsError(
                 "env must be a Gymnasium id, an Env, a VectorEnv or a function that returns an "
@@ -122,7 +124,7 @@ class Task:
     def _make(self, render_mode: str | None = None) -> gym.Env:
         if isinstance(self.source, str):
             return make_env(self.name, env_kwargs=self.env_kwargs, render_mode=render_mode)
-        env = self.source if self.is_instance else self.source(**self.env_kwargs)
+        env = self.source if self.is_instance else as_single_env(self.source(**self.env_kwargs))
         if not isinstance(env, gym.Env):
             raise SettingsError(f"A single gymnasium.Env is needed here, not {type(env).__name__}.")
         if render_mode and env.render_mode != render_mode:

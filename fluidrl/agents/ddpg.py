@@ -1,0 +1,220 @@
+"""The agents for Box actions that learn from a replay: DDPG, TD3, SAC and ensemble DDPG."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from fluidrl import layers
+from fluidrl.agents.action_critic import (
+    ActionCriticAgent,
+    ActionCriticSettings,
+    ActionCriticTrainer,
+    MultiLearnerAgent,
+    averaged,
+)
+from fluidrl.agents.encoder import batch_data
+from fluidrl.agents.routine import Routine
+from fluidrl.agents.settings import Settings, setting
+from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.algorithms.ddpg import DDPG
+from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
+from fluidrl.algorithms.sac import SAC
+from fluidrl.algorithms.td3 import TD3
+from fluidrl.errors import SettingsError
+from fluidrl.experience.state import Arrays
+from fluidrl.graph import Program, Variable, program_guard
+from fluidrl.models.critics import DDPGNetwork, ModelList, SACNetwork
+from fluidrl.models.model import Model
+from fluidrl.models.networks import Features
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPGSettings(ActionCriticSettings):
+    exploration_noise: float = setting(0.1, least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3Settings(DDPGSettings):
+    policy_delay: int = setting(2, least=1)
+    target_noise: float = setting(0.2, least=0)
+    target_noise_clip: float = setting(0.5, above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACSettings(ActionCriticSettings):
+    alpha: float = setting(1.0, least=0)
+    learn_alpha: bool = True
+    target_entropy_per_dim: float = -1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learn_alpha and not self.alpha:
+            raise SettingsError("Setting 'alpha' must be above 0, unless 'learn_alpha' is false.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleDDPGSettings(DDPGSettings):
+    members: int = setting(3, least=1)
+
+
+class BoxAgent(ActionCriticAgent):
+    """What does not depend on the number of learners."""
+
+    action_spaces = (spaces.Box,)
+
+    def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
+        return self.decoder.check_width("model.policy(obs)", self.alg.predict(obs))
+
+    def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
+        return {"action": self.or_uniform(self.noisy(self.alg.predict(obs)))}
+
+    def declare_batch(self) -> tuple[Any, ...]:
+        """The arguments of `learn` and `critic_learn`."""
+        obs, next_obs = self.encoder.declare(), self.encoder.declare("next_")
+        reward, discount = batch_data("reward"), batch_data("discount")
+        return obs, self.decoder.declare(), reward, next_obs, discount, self.declare_weight()
+
+    def record_update(self, learner: DDPG) -> dict[str, Variable]:
+        """Record the critic's step, the actor's and the target's, so that one run does all."""
+        actor_loss, critic_loss, error = learner.learn(*self.declare_batch())
+        learner.record_sync()
+        return self.results(error, critic_loss=critic_loss, actor_loss=actor_loss)
+
+
+class DDPGAgent(BoxAgent):
+    settings_type: ClassVar[type[Settings]] = DDPGSettings
+
+    def make_model(self) -> Model:
+        return DDPGNetwork(self.architecture, self.decoder.size)
+
+    def make_algorithm(self, model: Any) -> Algorithm:
+        return DDPG(model, *self.make_optimizers(), tau=self.settings.tau)
+
+    def build_learn(self) -> dict[str, Variable]:
+        return self.record_update(self.alg)
+
+    def build_program(self) -> None:
+        super().build_program()
+        self.alg.sync_target(0.0)
+
+
+class TD3Trainer(ActionCriticTrainer):
+    """Follows every `policy_delay` updates of the critics with one of the actor."""
+
+    agent: TD3Agent
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.latest["actor_loss"] = math.nan
+
+    def update(self, feed: Arrays) -> Arrays:
+        results = super().update(feed)
+        if self.updates % self.settings.policy_delay == 0:
+            self.record("actor_loss", self.agent.learn_actor(feed)["actor_loss"].item())
+        return results
+
+
+class TD3Agent(DDPGAgent):
+    """`learn` updates the critics, and `learn_actor` the actor and the targets."""
+
+    settings_type = TD3Settings
+    trainer_type = TD3Trainer
+
+    def make_model(self) -> Model:
+        return DDPGNetwork(self.architecture, self.decoder.size, critics=2)
+
+    def make_algorithm(self, model: Any) -> TD3:
+        settings = self.settings
+        return TD3(
+            model,
+            *self.make_optimizers(),
+            tau=settings.tau,
+            target_noise=settings.target_noise,
+            target_noise_clip=settings.target_noise_clip,
+        )
+
+    def build_learn(self) -> dict[str, Variable]:
+        critic_loss, error = self.alg.critic_learn(*self.declare_batch())
+        with program_guard(program := Program()):
+            self.alg.actor_optimizer.learning_rate = self.declare_actor_rate()
+            actor_loss = self.alg.actor_learn(self.encoder.declare())
+            self.alg.record_sync()
+        self.actor_routine = Routine(program, {"actor_loss": actor_loss})
+        return self.results(error, critic_loss=critic_loss)
+
+    def learn_actor(self, feed: Arrays) -> Arrays:
+        """One update of the actor on the observations in `feed`, and then of the targets."""
+        return self.actor_routine.run(self.executor, self.learn_inputs | feed)
+
+
+class SACAgent(DDPGAgent):
+    settings_type = SACSettings
+
+    def make_model(self) -> Model:
+        return SACNetwork(self.architecture, self.decoder.size)
+
+    def make_algorithm(self, model: Any) -> SAC:
+        settings = self.settings
+        return SAC(
+            model,
+            *self.make_optimizers(),
+            tau=settings.tau,
+            alpha=settings.alpha,
+            alpha_optimizer=self.make_optimizer() if settings.learn_alpha else None,
+            target_entropy=settings.target_entropy_per_dim * self.decoder.size,
+        )
+
+    def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
+        # Going through the decoder checks what a user's model returns.
+        return layers.tanh(self.decoder.distribution(self.alg.model.policy(obs)).mode())
+
+    def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
+        return {"action": self.or_uniform(self.alg.sample(obs)[0])}
+
+    def build_learn(self) -> dict[str, Variable]:
+        results = super().build_learn()
+        if self.settings.learn_alpha:
+            results["alpha"] = self.alg.entropy_weight()
+        return results
+
+
+class EnsembleDDPGAgent(BoxAgent, MultiLearnerAgent):
+    """The members learn from the same minibatches. `predict` is their joint choice."""
+
+    settings_type = EnsembleDDPGSettings
+
+    def make_model(self) -> ModelList:
+        size, count = self.decoder.size, self.settings.members
+        return ModelList(DDPGNetwork(self.architecture, size) for _ in range(count))
+
+    def make_algorithm(self, model: Any) -> EnsembleDDPG:
+        def make(index: int, member: Model) -> DDPG:
+            return DDPG(member, *self.make_optimizers(), tau=self.settings.tau)
+
+        return EnsembleDDPG(*self.make_members(model, self.settings.members, make))
+
+    def build_program(self) -> None:
+        self.predict_routines = self.member_routines(self._build_member_predict)
+        super().build_program()
+
+    def _build_member_predict(self, index: int) -> dict[str, Variable]:
+        action = self.alg.members[index].predict(self.encoder.declare())
+        self.decoder.check_width("model.policy(obs)", action)
+        return {"action": self.decoder.decode(action)}
+
+    def build_member_learn(self, index: int) -> dict[str, Variable]:
+        return self.record_update(self.alg.members[index])
+
+    def predict_member(self, index: int, observations: Any) -> np.ndarray:
+        """`predict`, by one member alone."""
+        results = self.predict_routines[index].run(self.executor, self._feed(observations, None))
+        return results["action"].astype(self.action_space.dtype, copy=False)
+
+    def learn(self, feed: Arrays) -> Arrays:
+        """One update of every member."""
+        return averaged([self.learn_member(i, feed) for i in range(len(self.learn_routines))])

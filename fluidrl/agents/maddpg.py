@@ -1,0 +1,242 @@
+"""MADDPG: an actor for each agent of a parallel environment, and critics that see all agents."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from fluidrl import layers
+from fluidrl.agents.action_critic import (
+    ActionCriticSettings,
+    ActionCriticTrainer,
+    MultiLearnerAgent,
+    averaged,
+)
+from fluidrl.agents.decoder import ActionDecoder
+from fluidrl.agents.encoder import ObservationEncoder, batch_data
+from fluidrl.agents.settings import setting
+from fluidrl.algorithms.maddpg import MADDPG, gumbel_softmax
+from fluidrl.algorithms.team import Team
+from fluidrl.errors import FeedError, SettingsError, nearest_match
+from fluidrl.experience import ObservationLayout, Step
+from fluidrl.experience.joint import JointReward, action_form, nest_actions
+from fluidrl.experience.layout import policy_feed
+from fluidrl.experience.replay import Fields
+from fluidrl.experience.state import Arrays
+from fluidrl.graph import Variable, program_guard
+from fluidrl.models.critics import MADDPGNetwork, ModelList
+from fluidrl.models.model import Model
+from fluidrl.models.networks import Features
+
+
+@dataclass(frozen=True, kw_only=True)
+class MADDPGSettings(ActionCriticSettings):
+    gamma: float = setting(0.95, least=0, most=1)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), least=1)
+    learning_rate: float = setting(3e-3, above=0)
+    max_grad_norm: float = setting(0.5, least=0)
+    batch_size: int = setting(256, least=1)
+    train_every: int = setting(10, least=1)
+    tau: float = setting(0.01, above=0, most=1)
+    exploration_noise: float = setting(0.3, least=0)
+    output_penalty: float = setting(1e-3, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_step != 1 or self.normalize_rewards:
+            raise SettingsError("maddpg supports neither 'n_step' nor 'normalize_rewards'.")
+
+
+class AgentActions(ActionDecoder):
+    """One agent's actions. Critics see a discrete choice as one-hot, and a Box in [-1, 1]."""
+
+    def _choices(self, scores: Variable) -> list[Variable]:
+        return [scores[:, a:b] for a, b in pairwise(accumulate(self.counts, initial=0))]
+
+    def relax(self, output: Variable) -> Variable:
+        """The action for a policy's output, in a form that gradients pass through."""
+        if self.continuous:
+            return layers.tanh(output)
+        draws = [gumbel_softmax(logits, hard=True) for logits in self._choices(output)]
+        return layers.concat(draws, axis=1)
+
+    def best(self, scores: Variable) -> Variable:
+        """The environment's action, from logits, one-hot choices or a point in [-1, 1]."""
+        if self.continuous:
+            return self.decode(scores)
+        picks = [layers.argmax(choice, axis=1)[:, None] for choice in self._choices(scores)]
+        return self.decode(layers.concat(picks, axis=1))
+
+
+class MADDPGTrainer(ActionCriticTrainer):
+    """Stores each agent's own outcome. An ordinary reward is taken as shared by all of them."""
+
+    agent: MADDPGAgent
+
+    def absorb(self, step: Step, fields: Arrays) -> None:
+        outcomes = [self._outcome(r, i in step.terminated) for i, r in enumerate(step.rewards)]
+        super().absorb(step, fields | {"outcome": np.array(outcomes, np.float32)})
+
+    def _outcome(self, reward: float, terminated: bool) -> list[tuple[float, bool, bool]]:
+        names = self.agent.agents
+        if isinstance(reward, JointReward):
+            return [(reward.rewards[a], a in reward.terminated, a in reward.acted) for a in names]
+        return [(reward, terminated, True)] * len(names)
+
+    def stored_fields(self) -> Fields:
+        return {**super().stored_fields(), "outcome": ((len(self.agent.agents), 3), "float32")}
+
+    def wanted(self, arrays: Arrays) -> Arrays:
+        rewards, terminated, acted = np.moveaxis(arrays.pop("outcome"), 2, 0)
+        discounts = self.settings.gamma * (1.0 - terminated)
+        own = {"reward": self.scale_rewards(rewards), "discount": discounts, "acted": acted}
+        return arrays | own
+
+
+class MADDPGAgent(MultiLearnerAgent):
+    """Observations and actions are dicts with a batch for each of `agents`.
+
+    Each agent has a predict, a learn, a next-action and a next-Q program.
+    """
+
+    settings_type = MADDPGSettings
+    trainer_type = MADDPGTrainer
+    observation_space: spaces.Dict
+    action_space: spaces.Dict
+
+    @classmethod
+    def handles(cls, action_space: Space, masked: bool) -> bool:
+        kinds = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
+        if masked or not isinstance(action_space, spaces.Dict):
+            return False
+        return all(isinstance(part, kinds) for part in action_space.values())
+
+    @cached_property
+    def agents(self) -> list[Any]:
+        """The agents' names."""
+        names, observed = list(self.action_space), self.observation_space
+        if not isinstance(observed, spaces.Dict) or list(observed) != names:
+            raise SettingsError(f"maddpg needs a Dict observation with the keys {names}, in order.")
+        return names
+
+    @cached_property
+    def _actions(self) -> list[AgentActions]:
+        return [AgentActions(self.action_space[name]) for name in self.agents]
+
+    def _encoder(self, index: int) -> ObservationEncoder:
+        return self.encoder.part(self.agents[index])
+
+    def make_model(self) -> ModelList:
+        joint = self.architecture
+        return ModelList(
+            MADDPGNetwork(
+                dataclasses.replace(joint, image_shapes=self._encoder(index).image_shapes),
+                joint,
+                actions.size,
+            )
+            for index, actions in enumerate(self._actions)
+        )
+
+    def make_algorithm(self, model: Any) -> Team:
+        def make(index: int, member: Model) -> MADDPG:
+            return MADDPG(
+                member,
+                *self.make_optimizers(),
+                index=index,
+                tau=self.settings.tau,
+                to_action=self._actions[index].relax,
+                output_penalty=self.settings.output_penalty,
+            )
+
+        return Team(*self.make_members(model, len(self.agents), make))
+
+    def build_program(self) -> None:
+        self.predict_routines = self.member_routines(lambda i: {"action": self._greedy(i)})
+        super().build_program()
+        self.next_action_routines = self.member_routines(self._build_next_action)
+        self.next_q_routines = self.member_routines(self._build_next_q)
+
+    def _policy(self, index: int) -> Variable:
+        output = self.alg.members[index].model.policy(self._encoder(index).declare())
+        return self._actions[index].check_width("model.policy(obs)", output)
+
+    def _greedy(self, index: int) -> Variable:
+        actions, output = self._actions[index], self._policy(index)
+        return actions.best(layers.tanh(output) if actions.continuous else output)
+
+    def _explore(self, index: int) -> Variable:
+        actions, output = self._actions[index], self._policy(index)
+        if actions.continuous:
+            return self.or_uniform(self.noisy(actions.relax(output)))
+        return actions.relax(layers.where(self.declare_at_random(), 0.0, output))
+
+    def _joined(self, actions: list[Variable]) -> Variable:
+        dtype = action_form(self.action_space)[1]
+        rows = [layers.flatten(layers.cast(action, dtype), axis=1) for action in actions]
+        return layers.concat(rows, axis=1)
+
+    def build_acting(self) -> None:
+        indices = range(len(self.agents))
+        with program_guard(self.predict_program):
+            self.predict_action = self._joined([self._greedy(index) for index in indices])
+        with program_guard(self.sample_program):
+            chosen = [self._explore(index) for index in indices]
+            self.recorded = {f"action.{index}": chosen[index] for index in indices}
+            self.sample_action = self._joined([self._actions[i].best(chosen[i]) for i in indices])
+
+    def _declare_joint(self, prefix: str = "") -> tuple[list[Features], list[Variable]]:
+        return (
+            [self._encoder(index).declare(prefix) for index in range(len(self.agents))],
+            [batch_data(f"{prefix}action.{i}", (a.size,)) for i, a in enumerate(self._actions)],
+        )
+
+    def _declare_own(self, name: str, index: int) -> Variable:
+        return batch_data(name, (len(self.agents),))[:, index]
+
+    def _build_next_action(self, index: int) -> dict[str, Variable]:
+        action = self.alg.members[index].next_action(self._encoder(index).declare("next_"))
+        return {f"next_action.{index}": action}
+
+    def _build_next_q(self, index: int) -> dict[str, Variable]:
+        return {"next_q": self.alg.members[index].next_value(*self._declare_joint("next_"))}
+
+    def build_member_learn(self, index: int) -> dict[str, Variable]:
+        learner = self.alg.members[index]
+        reward, discount = self._declare_own("reward", index), self._declare_own("discount", index)
+        actor_loss, critic_loss, error = learner.learn(
+            *self._declare_joint(),
+            reward + discount * batch_data("next_q"),
+            weight=self.declare_weight(),
+            acted=self._declare_own("acted", index),
+        )
+        learner.record_sync()
+        return self.results(error, critic_loss=critic_loss, actor_loss=actor_loss)
+
+    def learn(self, feed: Arrays) -> Arrays:
+        """One update of every agent. "reward", "discount" and "acted" have a column for each."""
+        executor, feed = self.executor, dict(feed)
+        for routine in self.next_action_routines:
+            feed |= routine.run(executor, feed)
+        return averaged(
+            [
+                self.learn_member(index, feed | routine.run(executor, feed))
+                for index, routine in enumerate(self.next_q_routines)
+            ]
+        )
+
+    def predict_agent(self, name: Any, observations: Any) -> np.ndarray:
+        """The best actions of one agent, from a batch of its own observations alone."""
+        if name not in self.agents:
+            raise FeedError(f"There is no agent {name!r}.{nearest_match(name, self.agents)}")
+        layout = ObservationLayout(spaces.Dict({name: self.observation_space[name]}))
+        rows = isinstance(observations, list)
+        batch = [{name: row} for row in observations] if rows else {name: observations}
+        feed = policy_feed(layout, self.action_space, False, batch, None)
+        results = self.predict_routines[self.agents.index(name)].run(self.executor, feed)
+        return nest_actions(results["action"], self.action_space[name])

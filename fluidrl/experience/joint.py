@@ -1,0 +1,141 @@
+"""Several agents as one environment, with a Dict of observations and a Dict of actions.
+
+Programs and the collector keep a joint action as one flat row. It becomes a dict at the edges.
+"""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import importlib.util
+import math
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.envs.registration import EnvSpec
+
+from fluidrl.errors import SettingsError, import_extra, nearest_match
+
+_PETTINGZOO_NAME = re.compile(r"\w+_v\d+")
+
+
+def action_form(space: Space) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type of the array that holds one action."""
+    if not isinstance(space, spaces.Dict):
+        return tuple(space.shape or ()), np.dtype(space.dtype)
+    continuous = any(isinstance(part, spaces.Box) for part in space.values())
+    width = sum(math.prod(part.shape or ()) for part in space.values())
+    return (width,), np.dtype("float32" if continuous else "int64")
+
+
+def nest_actions(actions: np.ndarray, space: Space) -> Any:
+    """A batch of actions in the space's own types. For a Dict, each agent gets its batch."""
+    if not isinstance(space, spaces.Dict):
+        return actions.astype(space.dtype, copy=False)
+    nested, start = {}, 0
+    for agent, part in space.items():
+        shape = part.shape or ()
+        end = start + math.prod(shape)
+        nested[agent], start = actions[:, start:end].reshape(-1, *shape).astype(part.dtype), end
+    return nested
+
+
+def flatten_actions(actions: Any, space: Space) -> np.ndarray:
+    """The inverse of `nest_actions`."""
+    if not isinstance(space, spaces.Dict):
+        return np.asarray(actions)
+    return np.hstack([np.reshape(actions[agent], (len(actions[agent]), -1)) for agent in space])
+
+
+class JointReward(float):
+    """The sum of the agents' rewards, which also says how the step went for each agent."""
+
+    rewards: Mapping[Any, float]
+    acted: frozenset[Any]
+    terminated: frozenset[Any]
+
+
+class JointEnv(gym.Env):
+    """A PettingZoo parallel environment. An episode lasts while any agent is in it.
+
+    An agent that is out keeps its last observation, and its action is dropped.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.env, agents = env, list(env.possible_agents)
+        self.observation_space = spaces.Dict([(a, env.observation_space(a)) for a in agents])
+        self.action_space = spaces.Dict([(a, env.action_space(a)) for a in agents])
+        self.metadata = dict(getattr(env, "metadata", {}))
+        self.render_mode = getattr(env, "render_mode", None)
+        if _PETTINGZOO_NAME.fullmatch(name := str(self.metadata.get("name"))):
+            self.spec = EnvSpec(name)
+        # What an agent shows before it joins. Any valid observation will do, if it never varies.
+        sampler = copy.deepcopy(self.observation_space)
+        sampler.seed(0)
+        self._absent = self._latest = sampler.sample()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        for entry in (*infos.values(), *observations.values()):
+            if isinstance(entry, Mapping) and "action_mask" in entry:
+                raise SettingsError("Action masks are not supported with several agents.")
+        self._latest = self._absent | observations
+        return self._latest, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        actions = {agent: action[agent] for agent in self.env.agents}
+        observations, rewards, terminated, truncated, _ = self.env.step(actions)
+        self._latest = self._latest | observations
+        each = {agent: float(rewards.get(agent, 0.0)) for agent in self._absent}
+        reward = JointReward(sum(each.values()))
+        reward.rewards, reward.acted = each, frozenset(actions)
+        reward.terminated = frozenset(agent for agent in actions if terminated.get(agent))
+        over = all(terminated.get(agent) or truncated.get(agent) for agent in self.env.agents)
+        finished = over and reward.terminated == reward.acted
+        return self._latest, reward, finished, over and not finished, {}
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def as_single_env(env: Any) -> Any:
+    """A `JointEnv` for a PettingZoo environment; anything else as it is."""
+    if isinstance(env, gym.Env | type) or not hasattr(env, "possible_agents"):
+        return env
+    if hasattr(env, "agent_iter"):
+        raise SettingsError("This PettingZoo environment takes turns; pass its parallel_env().")
+    return JointEnv(env)
+
+
+def parallel_factory(env_id: str) -> Callable[..., Any] | None:
+    """The `parallel_env` that `package:name_v0` stands for, if the id has PettingZoo's form.
+
+    The package is mpe2 unless one is named.
+    """
+    package, _, name = env_id.rpartition(":")
+    if not _PETTINGZOO_NAME.fullmatch(name) or name in gym.registry:
+        return None
+    if package in ("", "mpe2"):
+        if not package and not name.startswith("simple") and not importlib.util.find_spec("mpe2"):
+            return None
+        modules = pkgutil.iter_modules(import_extra("mpe2", "multiagent").__path__)
+        known = [module.name for module in modules if _PETTINGZOO_NAME.fullmatch(module.name)]
+        if name not in known:
+            hint = nearest_match(name, [*known, *gym.registry])
+            raise SettingsError(f"Unknown environment {name!r}.{hint}")
+    try:
+        parent = importlib.import_module(package or "mpe2")
+        if name in gym.registry:
+            return None
+        module = getattr(parent, name, None) or importlib.import_module(f"{parent.__name__}.{name}")
+        return module.parallel_env
+    except (ImportError, TypeError, AttributeError) as error:
+        raise SettingsError(f"Cannot find the parallel_env of {env_id!r}: {error}.") from error
