@@ -33,11 +33,11 @@ setup(
         "gymnasium>=1.1,<2",
         "matplotlib>=3.8",
         "numpy>=1.26",
+        "pillow>=10",
         "psutil>=5.9",
         "safetensors>=0.4",
         # Paddle imports setuptools without declaring it.
         "setuptools",
-        "tensorboardX>=2.6",
         "tomli-w>=1.0",
         "tqdm>=4.66",
     ],

@@ -39,14 +39,16 @@ def lower(
     plan: Plan,
     declare_weight: DeclareWeight = _shared_weight,
     feed_names: Sequence[str] | None = None,
+    keep_nan: bool = False,
 ) -> Lowered:
     """Build the Paddle program. It is pure: new values of weights are results, like outputs.
 
     Inputs are named `feed_0`, `noise_0` and `weight_0` onwards, unless `feed_names` is given.
+    Paddle's relu and max pooling turn NaN into a number; `keep_nan` adds ops that put it back.
     """
     names = feed_names or [f"feed_{index}" for index in range(len(plan.feeds))]
     with building() as program:
-        replay = _Replay(plan)
+        replay = _Replay(plan, keep_nan)
         feeds = [replay.declare(*pair) for pair in zip(names, plan.feeds, strict=True)]
         noise = [replay.declare(f"noise_{i}", value) for i, value in enumerate(plan.noise)]
         weights = {w: declare_weight(f"weight_{i}", w) for i, w in enumerate(plan.weights)}
@@ -61,11 +63,17 @@ def lower(
     return Lowered(program, feeds, noise, list(weights.values()), outputs, writes, values)
 
 
+def _zero_or_nan(x: Any) -> Any:
+    signs = kernels.sign(x)
+    signs.stop_gradient = True
+    return kernels.subtract(signs, signs)
+
+
 class _Replay:
     """One method for each op that is not simply the Paddle kernel of the same name."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, keep_nan: bool) -> None:
+        self.plan, self.keep_nan = plan, keep_nan
         self.values: dict[Variable, Any] = {}
 
     def declare(self, name: str, variable: Variable) -> Any:
@@ -142,6 +150,9 @@ class _Replay:
     def _cast(self, op: Op, x: Any) -> Any:
         return paddle.cast(x, op.outputs[0].dtype)
 
+    def _relu(self, op: Op, x: Any) -> Any:
+        return kernels.relu(x) + _zero_or_nan(x) if self.keep_nan else kernels.relu(x)
+
     def _softplus(self, op: Op, x: Any) -> Any:
         return kernels.softplus(x, 1.0, 20.0)
 
@@ -189,16 +200,10 @@ class _Replay:
     def _cumsum(self, op: Op, x: Any) -> Any:
         return kernels.cumsum(x, op.attrs["axis"], False, False, False)
 
-    def _softmax(self, op: Op, x: Any) -> Any:
-        return getattr(kernels, op.kind)(x, op.attrs["axis"])
-
-    _log_softmax = _softmax
-
     def _gather(self, op: Op, x: Any, index: Any) -> Any:
         return kernels.gather(x, index, 0)
 
-    def _scatter(self, op: Op, index: Any, updates: Any) -> Any:
-        zeros = self.filled(op.outputs[0], 0)
+    def _scatter(self, op: Op, zeros: Any, index: Any, updates: Any) -> Any:
         return kernels.scatter(zeros, index, updates, op.attrs["overwrite"])
 
     def _top_indices(self, op: Op, x: Any) -> Any:
@@ -215,11 +220,13 @@ class _Replay:
         return kernels.conv2d(x, filters, stride, padding, "EXPLICIT", dilation, groups, "NCHW")
 
     def _pool2d(self, op: Op, x: Any) -> Any:
-        geometry = (list(op.attrs[key]) for key in ("window", "stride", "padding"))
-        flags = (op.attrs["ceil_mode"], op.attrs["exclusive"])
-        return kernels.pool2d(
-            x, *geometry, *flags, "NCHW", op.attrs["mode"], False, False, "EXPLICIT"
-        )
+        def pool(values: Any, mode: str) -> Any:
+            geometry = (list(op.attrs[key]) for key in ("window", "stride", "padding"))
+            flags = (op.attrs["ceil_mode"], op.attrs["exclusive"])
+            return kernels.pool2d(values, *geometry, *flags, "NCHW", mode, False, False, "EXPLICIT")
+
+        result = pool(x, op.attrs["mode"])
+        return result + pool(_zero_or_nan(x), "avg") if self.keep_nan else result
 
     def _paddle_op(self, op: Op, *inputs: Any) -> Any:
         results = op.attrs["function"](*inputs)

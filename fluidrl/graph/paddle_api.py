@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -31,6 +32,7 @@ def _environment_defaults(**defaults: str) -> Iterator[None]:
 
 
 _imported_by_user = "paddle.base" in sys.modules
+_on_terminate = signal.getsignal(signal.SIGTERM)
 with _environment_defaults(GLOG_minloglevel="2", OMP_NUM_THREADS="1"), warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import paddle
@@ -38,6 +40,8 @@ with _environment_defaults(GLOG_minloglevel="2", OMP_NUM_THREADS="1"), warnings.
 if not _imported_by_user:
     # Its handlers print a C++ banner on SIGTERM, and replace those that save a checkpoint.
     paddle.disable_signal_handler()
+    if _on_terminate is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _on_terminate)
 
 __all__ = ["PirOp", "ProgramRunner", "building", "describe_ops", "kernels", "paddle", "value_key"]
 

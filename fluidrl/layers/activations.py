@@ -135,7 +135,7 @@ def log_softmax(input: Value, axis: int = -1, name: str | None = None) -> Variab
 
 
 _BY_NAME: dict[str, Callable[[Variable], Variable]] = {
-    function.__name__: function  # type: ignore[attr-defined, misc]
+    function.__name__: function  # type: ignore[union-attr]
     for function in (
         *(abs, elu, exp, gelu, leaky_relu, log_softmax, logsigmoid, relu, relu6, selu, sigmoid),
         *(softmax, softplus, softsign, square, swish, tanh),

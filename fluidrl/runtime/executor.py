@@ -65,7 +65,7 @@ class Executor:
         """Run once, and return a fresh array for each variable or name in `fetch_list`."""
         backend = self.backend
         if type(program) is CompiledProgram:
-            program, backend = program.program, program.requested
+            backend, program = program.requested, program.program
         # Every step of training comes through here, so the usual case is one look-up.
         try:
             runner = program.compiled[backend, *fetch_list]  # type: ignore[union-attr, misc]

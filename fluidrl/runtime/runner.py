@@ -28,7 +28,8 @@ class Runner:
         raise NotImplementedError
 
     def noise_sources(self, extents: Extents) -> list[Callable[[], np.ndarray]]:
-        generators, sources = self.plan.program.generators(), []
+        generators = self.plan.program.generators()
+        sources: list[Callable[[], Any]] = []
         for value, shape in zip(self.plan.noise, extents.noise_shapes, strict=True):
             generator = generators[value.op]
             normal = value.op.attrs["distribution"] == "normal"
@@ -69,7 +70,7 @@ class PaddleRunner(Runner):
         from fluidrl.graph.paddle_api import ProgramRunner
 
         super().__init__(plan)
-        lowered = lower(plan)
+        lowered = lower(plan, keep_nan=True)
         weights = zip(lowered.weights, plan.weights, strict=True)
         self._program = ProgramRunner(
             lowered.program,

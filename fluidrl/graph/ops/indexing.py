@@ -9,7 +9,7 @@ import numpy as np
 from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import is_float, promote
 from fluidrl.graph.ops.shaping import END, flip, reshape, slice_axis, unsqueeze
-from fluidrl.graph.ops.values import as_variable, cast, emit, may_equal
+from fluidrl.graph.ops.values import as_variable, cast, emit, full, may_equal
 from fluidrl.graph.program import Variable
 from fluidrl.graph.sizes import Size, describe
 
@@ -40,7 +40,8 @@ def scatter(index: Variable, updates: Variable, rows: Size, overwrite: bool) -> 
             f"not {describe(updates.sizes)}."
         )
     sizes, pair = (rows, *updates.sizes[1:]), (index.sizes[0], updates.sizes[0])
-    return emit("scatter", [index, updates], sizes, updates.dtype, [pair], overwrite=overwrite)
+    operands = [full(sizes, 0, updates.dtype), index, updates]
+    return emit("scatter", operands, sizes, updates.dtype, [pair], overwrite=overwrite)
 
 
 def top_indices(x: Variable, k: int) -> Variable:

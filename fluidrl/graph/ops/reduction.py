@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidrl.graph.dtypes import promote
+from fluidrl.graph.ops.elementwise import stop_gradient, unary
 from fluidrl.graph.ops.shaping import reshape
 from fluidrl.graph.ops.values import as_axes, as_axis, as_float, as_variable, cast, emit, length
 from fluidrl.graph.program import Variable
@@ -51,5 +52,13 @@ def argmax(value: Any, axis: int) -> Variable:
 def along_axis(kind: str, value: Any, axis: int) -> Variable:
     """`kind` is cumsum, softmax or log_softmax."""
     x = as_variable(value)
-    x = cast(x, promote(x.dtype, "int64" if kind == "cumsum" else "float32"))
-    return emit(kind, [x], x.sizes, x.dtype, axis=as_axis(axis, x.ndim, kind))
+    axis = as_axis(axis, x.ndim, kind)
+    if kind == "cumsum":
+        x = cast(x, promote(x.dtype, "int64"))
+        return emit(kind, [x], x.sizes, x.dtype, axis=axis)
+    # Paddle's own softmax kernels clip logits to 64 below the largest, so they are not used.
+    x = as_float(x)
+    shifted = x - stop_gradient(reduce("max", x, axis, keep_dim=True))
+    powers = unary("exp", shifted)
+    total = reduce("sum", powers, axis, keep_dim=True)
+    return powers / total if kind == "softmax" else shifted - unary("log", total)

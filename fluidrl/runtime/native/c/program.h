@@ -1,0 +1,16 @@
+/* The start of every compiled program. */
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+#include "vector_math.h"
+
+/* Kept out of line: one huge function takes far longer to compile, and loses `restrict`. */
+#define FL_STEP static __attribute__((noinline))
+
+static inline int64_t fl_smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t fl_larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Whole cache lines, and one more so that equal buffers do not compete for the same sets. */
+static inline int64_t fl_padded(int64_t bytes) { return (bytes + 127) / 64 * 64; }

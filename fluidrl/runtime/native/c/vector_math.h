@@ -1,0 +1,85 @@
+/* exp, log and tanh without branches or calls, so that loops over them vectorise.
+   They are within a few units in the last place, and keep NaN and infinity. */
+
+#define FL_INLINE static inline __attribute__((always_inline))
+
+#if defined(__FMA__) || defined(__aarch64__)
+#define FL_FMA(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define FL_FMA(a, b, c) ((a) * (b) + (c))
+#endif
+
+#define fl_exp exp
+#define fl_log log
+#define fl_log1p log1p
+#define fl_tanh tanh
+
+typedef union {
+  float value;
+  int32_t bits;
+} FloatBits;
+
+FL_INLINE float fl_from_bits(int32_t bits) { return (FloatBits){.bits = bits}.value; }
+FL_INLINE int32_t fl_bits(float value) { return (FloatBits){.value = value}.bits; }
+
+FL_INLINE float fl_expf(float x) {
+  x = x < -104.0f ? -104.0f : x;
+  x = x > 89.0f ? 89.0f : x;
+  /* x = k ln 2 + r. Adding 1.5 · 2²³ rounds to a whole number, which is left in the low bits. */
+  const float shifted = FL_FMA(x, 1.44269504f, 12582912.0f), k = shifted - 12582912.0f;
+  const float r = FL_FMA(k, 2.12194440e-4f, FL_FMA(k, -0.693359375f, x));
+  float p = 1.0f / 5040;
+  p = FL_FMA(p, r, 1.0f / 720);
+  p = FL_FMA(p, r, 1.0f / 120);
+  p = FL_FMA(p, r, 1.0f / 24);
+  p = FL_FMA(p, r, 1.0f / 6);
+  p = FL_FMA(p, r, 0.5f);
+  p = FL_FMA(p, r, 1.0f);
+  p = FL_FMA(p, r, 1.0f);
+  /* 2^k in two factors, since it may not fit in one. */
+  const int32_t whole = fl_bits(shifted) - 0x4b400000, half = whole >> 1;
+  return p * fl_from_bits((half + 127) * 0x800000) * fl_from_bits((whole - half + 127) * 0x800000);
+}
+
+FL_INLINE float fl_logf(float x) {
+  /* x = 2^k · m with m in [√½, √2), and log m = 2 atanh((m − 1) / (m + 1)). */
+  const int32_t k = (fl_bits(x) - 0x3f3504f3) >> 23;
+  const float m = fl_from_bits(fl_bits(x) - k * 0x800000);
+  const float s = (m - 1.0f) / (m + 1.0f), z = s * s;
+  float p = 2.0f / 9;
+  p = FL_FMA(p, z, 2.0f / 7);
+  p = FL_FMA(p, z, 2.0f / 5);
+  p = FL_FMA(p, z, 2.0f / 3);
+  p = FL_FMA(p, z, 2.0f);
+  float y = FL_FMA((float)k, 0.693147181f, p * s);
+  y = x < INFINITY ? y : x;
+  y = x == 0.0f ? -INFINITY : y;
+  return x < 0.0f ? NAN : y;
+}
+
+FL_INLINE float fl_log1pf(float x) {
+  /* The quotient makes up for the digits of x that the sum lost. */
+  const float sum = 1.0f + x, y = fl_logf(sum) * (x / (sum - 1.0f));
+  return (sum == 1.0f) | (x == INFINITY) ? x : y;
+}
+
+FL_INLINE float fl_tanhf(float x) {
+  /* Lambert's continued fraction, cut where it is exact to float32 up to |x| = 9. */
+  const float c = x < -9.0f ? -9.0f : x > 9.0f ? 9.0f : x, z = c * c;
+  float p = 1.264885556e-13f;
+  p = FL_FMA(p, z, 5.179706351e-10f);
+  p = FL_FMA(p, z, 3.228683625e-07f);
+  p = FL_FMA(p, z, 6.625258799e-05f);
+  p = FL_FMA(p, z, 5.217391304e-03f);
+  p = FL_FMA(p, z, 1.466666667e-01f);
+  p = FL_FMA(p, z, 1.0f);
+  float q = 1.151045856e-11f;
+  q = FL_FMA(q, z, 1.519380530e-08f);
+  q = FL_FMA(q, z, 5.230467473e-06f);
+  q = FL_FMA(q, z, 6.625258799e-04f);
+  q = FL_FMA(q, z, 3.188405797e-02f);
+  q = FL_FMA(q, z, 4.800000000e-01f);
+  q = FL_FMA(q, z, 1.0f);
+  const float y = c * p / q, one = c < 0.0f ? -1.0f : 1.0f;
+  return (z >= 81.0f) | (y * y > 1.0f) ? one : y;
+}

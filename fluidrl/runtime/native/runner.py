@@ -1,0 +1,139 @@
+"""Loads a plan's compiled function and calls it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.machinery
+import importlib.util
+import math
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fluidrl.errors import CompileError
+from fluidrl.graph.plan import Plan
+from fluidrl.runtime.feeds import Extents
+from fluidrl.runtime.native.toolchain import C_FOLDER, build
+from fluidrl.runtime.runner import Runner
+
+# Contraction would make a result's last bit depend on which ops happen to share a loop.
+_PROGRAM_FLAGS = ("-O3", "-fopenmp-simd", "-ffp-contract=off")
+_SHAPES_BOUND = 6
+# Below this many multiply-adds, letting other threads run costs more than the call.
+_WORK_WORTH_A_SWITCH = 2_000_000
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise CompileError(f"Could not load compiled code: {error}") from error
+
+
+def _build_file(name: str, identity: str, flags: Sequence[str]) -> Path:
+    return build(name + identity, (C_FOLDER / name).read_text, flags)
+
+
+@functools.cache
+def _kernels() -> int:
+    """The address of the table of kernels that all programs share."""
+    library = _load(_build_file("kernels.c", "", ("-O2", "-ffp-contract=fast", "-pthread")))
+    return ctypes.addressof(ctypes.c_char.in_dll(library, "fl_kernels"))
+
+
+@functools.cache
+def _bridge() -> ModuleType | None:
+    """The extension that checks feeds in C. Without Python's headers, ctypes does the calls."""
+    headers = sysconfig.get_path("include")
+    if not Path(headers, "Python.h").is_file():
+        return None
+    flags = ["-O2", "-I", headers, "-I", np.get_include()]
+    flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+    try:
+        path = str(_build_file("bridge.c", sys.version + np.__version__, flags))
+        loader = importlib.machinery.ExtensionFileLoader("fluidrl_bridge", path)
+        return importlib.util.module_from_spec(
+            importlib.machinery.ModuleSpec(loader.name, loader, origin=path)
+        )
+    except (CompileError, ImportError):
+        return None
+
+
+def _source(plan: Plan) -> str:
+    # This imports Paddle, which a program found in the cache never needs.
+    from fluidrl.runtime.native.source import program_source
+
+    return program_source(plan)
+
+
+class NativeRunner(Runner):
+    backend = "native"
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        source = functools.cache(lambda: _source(plan))
+        self.library = build(plan.fingerprint() or source(), source, _PROGRAM_FLAGS)
+        self._function = _load(self.library).fl_run
+        self._function.argtypes = [ctypes.c_void_p] * 3
+        self._kernels, self._bridge = _kernels(), _bridge()
+        self._weights = [weight.array.ctypes.data for weight in plan.weights]
+        self._bound: dict[Any, Callable[..., list[np.ndarray]]] = {}
+
+    def execute(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
+        results = zip(extents.output_shapes, self.plan.outputs, strict=True)
+        outputs = [np.empty(shape, value.dtype) for shape, value in results]
+        addresses = (
+            [x.ctypes.data for x in inputs] + self._weights + [x.ctypes.data for x in outputs]
+        )
+        lengths = (ctypes.c_int64 * len(extents.axes))(*extents.axes.values())
+        if self._function(self._kernels, lengths, (ctypes.c_void_p * len(addresses))(*addresses)):
+            raise MemoryError("There is not enough memory for this batch.")
+        return outputs
+
+    def checked_call(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        """Check in Python, and leave a C function in `call` for later feeds of these shapes."""
+        arrays, extents = self.checker.check(feed)
+        if self._bridge is None or self.plan.late_checks:
+            return self.run_checked(arrays, extents)
+        signature = tuple((name, array.shape) for name, array in arrays.items())
+        bound = self._bound.get(signature)
+        if bound is None:
+            if len(self._bound) >= _SHAPES_BOUND:
+                self._bound.clear()
+            otherwise = self.call if self._bound else self.checked_call
+            self.call = bound = self._bound[signature] = self._bind(arrays, extents, otherwise)
+        return bound(arrays)
+
+    def _bind(
+        self, arrays: dict[str, np.ndarray], extents: Extents, otherwise: Callable[..., Any]
+    ) -> Callable[..., list[np.ndarray]]:
+        """bridge.c describes the table."""
+        plan = self.plan
+        assert self._bridge is not None
+        names = tuple(dict.fromkeys([*(feed.name for feed in plan.feeds), *arrays]))
+        bounds: dict[str, int] = {}
+        for check, bound in zip(plan.feed_checks, extents.feed_bounds, strict=True):
+            bounds[check.values.name] = min(bound, bounds.get(check.values.name, bound))
+        work = max(extents.axes.values(), default=1) * sum(w.array.size for w in plan.weights)
+        work += sum(map(math.prod, extents.output_shapes))
+        table = [ctypes.cast(self._function, ctypes.c_void_p).value, self._kernels]
+        table += [work > _WORK_WORTH_A_SWITCH, len(plan.feeds), len(plan.weights), len(plan.axes)]
+        table += [*extents.axes.values(), *self._weights]
+        for name in names:
+            table += [bounds.get(name, 0), arrays[name].ndim, *arrays[name].shape]
+        for shape in extents.output_shapes:
+            table += [len(shape), *shape]
+        return self._bridge.bind(
+            np.array(table, np.int64),
+            names,
+            tuple(arrays[name].dtype for name in names),
+            tuple(self.noise_sources(extents)),
+            tuple(np.dtype(value.dtype) for value in plan.outputs),
+            otherwise,
+        )
