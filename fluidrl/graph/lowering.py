@@ -122,7 +122,11 @@ class _Replay:
             # Paddle passes constants as doubles.
             high, low = (self.filled(variable, part) for part in divmod(number, 2**32))
             return high * self.filled(variable, 2**32) + low
-        return paddle.full(self.shape(variable.sizes), number, variable.dtype)
+        if -1 not in variable.shape:
+            return paddle.full(variable.shape, number, variable.dtype)
+        # Given a shape of values, `paddle.full` would round the number to float32.
+        one = paddle.full([1] * variable.ndim, number, variable.dtype)
+        return paddle.expand(one, self.shape(variable.sizes))
 
     def _full(self, op: Op) -> Any:
         return self.filled(op.outputs[0], op.attrs["value"])

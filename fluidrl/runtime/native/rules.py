@@ -95,9 +95,6 @@ RULES.update(
         "add_n": lambda call, terms: functools.reduce(operator.add, terms),
         "full": _full,
         "full_int_array": lambda call: tuple(call.attrs["value"]),
-        "full_with_tensor": lambda call, x, _: (
-            x.reshape(()).cast(call.attrs["dtype"]).broadcast(call.shape)
-        ),
         "arange": lambda call, *_: call.graph.arange(*call.shape),
         "reshape": lambda call, x, _: x.reshape(call.shape),
         "reshape_grad": lambda call, x, g: g.reshape(x.shape),
@@ -114,7 +111,7 @@ RULES.update(
     }
 )
 # Ops whose later operands only give a shape, which the recording knows already.
-VALUE_OPERANDS = {"full_with_tensor": 1, "arange": 0, "reshape": 1, "expand": 1, "expand_grad": 2}
+VALUE_OPERANDS = {"arange": 0, "reshape": 1, "expand": 1, "expand_grad": 2}
 
 # Each takes the op's input or its output, whichever Paddle keeps, and the incoming gradient.
 _UNARY_GRADIENTS: dict[str, Callable[[View, View], View]] = {
