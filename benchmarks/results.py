@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 import fcntl
 import hashlib
-import importlib
 import json
 import os
 import statistics
@@ -26,6 +25,7 @@ from typing import Any
 
 import fluidrl
 from fluidrl.errors import FluidError
+from fluidrl.experience import make_env
 from fluidrl.storage import write_atomic
 from fluidrl.training import evaluate
 from fluidrl.training.config import (
@@ -93,8 +93,8 @@ ROWS = [
     Row("acer", "Pendulum-v1", -400, 1_000_000),
     Row("ppo", "LunarLander-v3", 230, 1_000_000, "242 (1M, on v2) ¹"),
     Row("ppo", "Hopper-v5", 2000, 1_000_000, "2383 (1M, on v4) ²"),
-    Row("maddpg", "mpe2:simple_speaker_listener_v4", None, None),
-    Row("maddpg", "mpe2:simple_spread_v3", None, None),
+    Row("maddpg", "simple_speaker_listener_v4", None, None),
+    Row("maddpg", "simple_spread_v4", None, None),
     Row("dqn", "MinAtar/Breakout-v1", 7, 500_000, "about 8 (400k) ³", seeds=(0,)),
 ]
 
@@ -116,20 +116,18 @@ def cpu_seconds() -> float:
 
 
 def random_return(config: RunConfig) -> float:
-    """The mean return of uniform actions in a PettingZoo environment, summed over its agents."""
-    env = importlib.import_module(str(config.env).replace(":", ".")).parallel_env(
-        **config.env_kwargs
-    )
-    for index, agent in enumerate(env.possible_agents):
-        env.action_space(agent).seed(index)
+    """The mean return of uniform actions, on the episodes that score a trained policy."""
+    env = make_env(str(config.env), env_kwargs=config.env_kwargs)
+    env.action_space.seed(0)
     total = 0.0
     for episode in range(EPISODES):
         env.reset(seed=EVALUATION_SEED + episode)
-        while env.agents:
-            actions = {agent: env.action_space(agent).sample() for agent in env.agents}
-            total += sum(env.step(actions)[1].values())
+        terminated = truncated = False
+        while not (terminated or truncated):
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            total += float(reward)
     env.close()
-    return float(total) / EPISODES
+    return total / EPISODES
 
 
 def measure(row: Row, config: RunConfig) -> Record:
