@@ -1,0 +1,18 @@
+"""Runs programs written for PARL 1.x, `paddle.fluid` and Gym 0.18. See docs/migration.md."""
+
+from __future__ import annotations
+
+from fluidrl.legacy.aliases import restore_removed_aliases
+from fluidrl.legacy.importer import install_finder
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Make `import parl`, `import paddle.fluid` and `import gym` work in this process.
+
+    Call it before those imports. It also brings back `np.float` and like aliases. A second call
+    changes nothing.
+    """
+    install_finder()
+    restore_removed_aliases()
