@@ -66,6 +66,8 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 def _elementwise(call: Call, *operands: View) -> View:
     usual = {"beta": 1.0, "threshold": 20.0, "decimals": 0}
     call.require(all(call.attrs.get(key, value) == value for key, value in usual.items()))
+    if call.name.startswith("logical_"):
+        operands = tuple(x.cast("bool") for x in operands)
     call.require(len({x.dtype for x in operands[call.name == "where" :]}) == 1)
     if call.name in ("floor_divide", "remainder", "divide") and "int" in operands[0].dtype:
         call.require(call.name != "divide" and call.numbers(operands[1])[0] > 0)
