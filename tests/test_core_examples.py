@@ -1,0 +1,44 @@
+"""The introductory examples and the manual's code run as a user would run them."""
+
+import re
+from pathlib import Path
+
+from program_support import run_python
+
+from fluidrl import layers
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_example(name, *arguments, folder):
+    return run_python(ROOT / "examples" / name, *arguments, cwd=folder)
+
+
+def test_the_hand_written_agent_learns(tmp_path):
+    lines = run_example("cartpole_dqn.py", folder=tmp_path).stdout.splitlines()
+    assert max(float(line.split()[-1]) for line in lines) >= 475
+
+
+def test_training_a_built_in_agent(tmp_path):
+    output = run_example("train_builtin.py", 1500, folder=tmp_path).stdout
+    assert (tmp_path / output.split("learning curve: ")[1].strip()).stat().st_size > 0
+
+
+def test_the_syncing_tests_pass(tmp_path):
+    assert "Ran 3 tests" in run_example("sync_weights_test.py", folder=tmp_path).stderr
+
+
+def test_deploying(tmp_path):
+    assert float(run_example("deploy_policy.py", 1500, folder=tmp_path).stdout.split()[-1]) >= 8
+    assert (tmp_path / "policy" / "manifest.json").exists()
+
+
+def test_the_code_in_the_programs_page_runs(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/programs.md").read_text(), re.DOTALL)
+    assert blocks
+    run_python("-c", "\n".join(blocks), cwd=tmp_path)
+
+
+def test_the_layer_reference_names_every_layer():
+    named = re.findall(r"`(\w+)[`(]", (ROOT / "docs/layers.md").read_text())
+    assert set(layers.__all__) - set(named) == set()
