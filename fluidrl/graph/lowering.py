@@ -40,15 +40,17 @@ def lower(
     declare_weight: DeclareWeight = _shared_weight,
     feed_names: Sequence[str] | None = None,
     keep_nan: bool = False,
+    replay_type: type[Replay] | None = None,
 ) -> Lowered:
     """Build the Paddle program. It is pure: new values of weights are results, like outputs.
 
     Inputs are named `feed_0`, `noise_0` and `weight_0` onwards, unless `feed_names` is given.
     Paddle's relu and max pooling turn NaN into a number; `keep_nan` adds ops that put it back.
+    A subclass of `Replay` may spell some ops in other ways.
     """
     names = feed_names or [f"feed_{index}" for index in range(len(plan.feeds))]
     with building() as program:
-        replay = _Replay(plan, keep_nan)
+        replay = (replay_type or Replay)(plan, keep_nan)
         feeds = [replay.declare(*pair) for pair in zip(names, plan.feeds, strict=True)]
         noise = [replay.declare(f"noise_{i}", value) for i, value in enumerate(plan.noise)]
         weights = {w: declare_weight(f"weight_{i}", w) for i, w in enumerate(plan.weights)}
@@ -69,7 +71,7 @@ def _zero_or_nan(x: Any) -> Any:
     return kernels.subtract(signs, signs)
 
 
-class _Replay:
+class Replay:
     """One method for each op that is not simply the Paddle kernel of the same name."""
 
     def __init__(self, plan: Plan, keep_nan: bool) -> None:
