@@ -10,10 +10,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fluidrl.cli import evaluate, export, listing, plot, train
+from fluidrl.cli import evaluate, export, legacy, listing, plot, train
 from fluidrl.errors import FluidError, nearest_match
 
-COMMANDS = {"train": train, "evaluate": evaluate, "plot": plot, "list": listing, "export": export}
+COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "plot": plot,
+    "list": listing,
+    "export": export,
+    "legacy": legacy,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     if words[0] not in COMMANDS:
         parser.error(f"Unknown command {words[0]!r}.{nearest_match(words[0], COMMANDS)}")
+    if words[0] == "legacy":
+        return legacy.hand_over(subparsers.choices["legacy"], words[1:])
     args = subparsers.choices[words[0]].parse_intermixed_args(words[1:])
     # As under `python -m`, `module:Id-v0` finds a module in the working folder. It comes last, so
     # that no file there can shadow a library.

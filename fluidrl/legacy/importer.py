@@ -108,3 +108,10 @@ def install_finder() -> None:
                 f"Another {name!r} is already imported: call fluidrl.legacy.install() before it."
             )
     sys.meta_path.insert(0, _Finder())
+
+
+def answer_to_submodules(module_name: str, *children: str) -> None:
+    """Let one module stand for the many small ones that an old package was split into."""
+    module = sys.modules[module_name]
+    vars(module).setdefault("__path__", [])
+    vars(module).update(dict.fromkeys(children, module))

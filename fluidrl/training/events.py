@@ -1,4 +1,4 @@
-"""TensorBoard's event records, for scalars only.
+"""TensorBoard's event records, for scalars and histograms.
 
 Importing a TensorBoard writer costs a short run a tenth of its time, and none can cut a file back.
 """
@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _STEP_KEY = b"\x10"
 _AFTER_WALL_TIME = 9  # an event opens with a one-byte key and a double
@@ -29,13 +30,25 @@ def file_header() -> bytes:
     return _record(0, _field(3, b"brain.Event:2"))
 
 
-def scalar_record(step: int, scalars: Mapping[str, float]) -> bytes:
+def scalar_record(step: int, scalars: Mapping[str, float], when: float | None = None) -> bytes:
     with np.errstate(over="ignore"):
         values = b"".join(
             _field(1, _field(1, tag.encode()) + b"\x15" + np.array(value, "<f4").tobytes())
             for tag, value in scalars.items()
         )
-    return _record(step, _field(5, values))
+    return _record(step, _field(5, values), when)
+
+
+def histogram_record(step: int, tag: str, values: ArrayLike, bins: ArrayLike) -> bytes:
+    data = np.asarray(values, "<f8").ravel()
+    counts, edges = np.histogram(data, bins)
+    totals = (data.min(), data.max(), data.size, data.sum(), data @ data)
+    histogram = b"".join(
+        struct.pack("<Bd", number << 3 | 1, total) for number, total in enumerate(totals, 1)
+    )
+    histogram += _field(6, edges[1:].astype("<f8").tobytes())
+    histogram += _field(7, counts.astype("<f8").tobytes())
+    return _record(step, _field(5, _field(1, _field(1, tag.encode()) + _field(5, histogram))))
 
 
 def records_up_to(content: bytes, step: int) -> bytes:
@@ -50,8 +63,8 @@ def records_up_to(content: bytes, step: int) -> bytes:
     return content[:end]
 
 
-def _record(step: int, body: bytes) -> bytes:
-    event = b"\x09" + struct.pack("<d", time.time()) + _STEP_KEY + _varint(step) + body
+def _record(step: int, body: bytes, when: float | None = None) -> bytes:
+    event = b"\x09" + struct.pack("<d", when or time.time()) + _STEP_KEY + _varint(step) + body
     length = struct.pack("<Q", len(event))
     return length + _checksum(length) + event + _checksum(event)
 
