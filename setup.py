@@ -6,6 +6,8 @@ EXTRAS = {
     "minatar": ["minatar>=1.0.15"],
     "mujoco": ["gymnasium[mujoco]", "imageio>=2.30"],
     "multiagent": ["pettingzoo>=1.25", "mpe2"],
+    "onnx": ["onnxruntime>=1.20", "paddle2onnx>=2.1,<2.2"],
+    "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
     "video": ["imageio[ffmpeg]>=2.30", "gymnasium[classic-control]"],
 }
 EXTRAS["all"] = sorted({name for names in EXTRAS.values() for name in names})

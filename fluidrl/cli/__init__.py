@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fluidrl.cli import evaluate, export, legacy, listing, plot, train
+from fluidrl.cli import evaluate, export, legacy, listing, plot, serve, train
 from fluidrl.errors import FluidError, nearest_match
 
 COMMANDS = {
@@ -19,6 +19,7 @@ COMMANDS = {
     "plot": plot,
     "list": listing,
     "export": export,
+    "serve": serve,
     "legacy": legacy,
 }
 

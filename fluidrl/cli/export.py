@@ -9,12 +9,15 @@ from fluidrl.cli.options import add_checkpoint, keyword
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--format", type=keyword, default="paddle", help="default: paddle")
+    parser.add_argument(
+        "--format", type=keyword, default="paddle", help="paddle (default), onnx or c"
+    )
     parser.add_argument("--out", metavar="DIR", required=True)
+    parser.add_argument("--prefix", help="of a C export's files and symbols; default: policy")
     add_checkpoint(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from fluidrl.training import export
 
-    print(export(args.run, args.out, args.format, checkpoint=args.checkpoint))
+    print(export(args.run, args.out, args.format, checkpoint=args.checkpoint, prefix=args.prefix))

@@ -14,10 +14,10 @@ from fluidrl.deploy.manifest import require_replaceable, write_manifest
 from fluidrl.deploy.policy import Policy
 from fluidrl.deploy.probes import Feeds, agent_probes, program_probes
 from fluidrl.deploy.signature import describe_plan
-from fluidrl.errors import BuildError, FeedError, StorageError
+from fluidrl.errors import BuildError, FeedError, SettingsError, StorageError
 from fluidrl.experience import space_to_json
+from fluidrl.graph import Program, ops, program_guard
 from fluidrl.graph.plan import Plan
-from fluidrl.graph.program import Program
 from fluidrl.runtime import Executor
 from fluidrl.storage import atomic_folder
 
@@ -34,10 +34,14 @@ def export_agent(
     out: str | os.PathLike[str],
     format: str = "paddle",
     *,
+    prefix: str | None = None,
     origin: Mapping[str, Any] | None = None,
 ) -> Path:
     """Export a built-in agent's policy. `origin` adds where it came from to the manifest."""
-    plan = _exportable(agent.predict_program, [agent.predict_action])
+    with program_guard(agent.predict_program.clone()) as program:
+        action = ops.identity(agent.predict_action)
+        program.rename(action, "action")
+    plan = _exportable(program, [action])
     fields = {
         **(origin or {}),
         "observation_space": space_to_json(agent.observation_space),
@@ -45,7 +49,7 @@ def export_agent(
         "frame_stack": agent.settings.frame_stack,
     }
     probes = agent_probes(plan, agent.observation_space, agent.action_space)
-    return _export(plan, out, format, fields, probes)
+    return _export(plan, out, format, prefix, fields, probes)
 
 
 def export_program(
@@ -54,6 +58,7 @@ def export_program(
     out: str | os.PathLike[str],
     format: str = "paddle",
     *,
+    prefix: str | None = None,
     example: Mapping[str, Any] | None = None,
 ) -> Path:
     """Export the part of `program` that `fetch_list` needs.
@@ -62,9 +67,10 @@ def export_program(
     """
     plan = _exportable(program, fetch_list)
     if example is None:
-        return _export(plan, out, format, {}, program_probes(plan))
+        return _export(plan, out, format, prefix, {}, program_probes(plan))
     needed = {feed.name for feed in plan.feeds}
-    return _export(plan, out, format, {}, [{k: v for k, v in example.items() if k in needed}])
+    probe = {name: value for name, value in example.items() if name in needed}
+    return _export(plan, out, format, prefix, {}, [probe])
 
 
 def _exportable(program: Program, fetch_list: Sequence[Any]) -> Plan:
@@ -91,10 +97,14 @@ def _export(
     plan: Plan,
     out: str | os.PathLike[str],
     format: str,
+    prefix: str | None,
     fields: dict[str, Any],
     probes: list[Feeds],
 ) -> Path:
     writer, path = format_named(format), Path(out).expanduser()
+    options = {} if prefix is None else {"prefix": prefix}
+    if options and format != "c":
+        raise SettingsError(f"A prefix applies to the c format, not to {format}.")
     require_replaceable(path)
     try:
         executor = Executor("paddle")
@@ -104,8 +114,8 @@ def _export(
             f"Cannot verify the export: {error} Pass a feed that the program takes as example=."
         ) from error
     with atomic_folder(path, replace=True) as folder:
-        writer.write(plan, folder)
-        write_manifest(folder, {"format": format, **describe_plan(plan), **fields})
+        written = writer.write(plan, folder, **options)
+        write_manifest(folder, {"format": format, **describe_plan(plan), **written, **fields})
         policy = Policy(folder)
         results = [policy.run(feed) for feed in probes]
         for index, fetch in enumerate(plan.fetches):

@@ -10,20 +10,42 @@ from typing import Any, Protocol
 import numpy as np
 
 from fluidrl.errors import SettingsError, nearest_match
+from fluidrl.experience.layout import first_non_finite
 from fluidrl.graph.plan import Plan
 
-# Takes checked arrays in the order of `plan.feeds`, and returns `plan.outputs` as fresh arrays.
-Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-
 # Each is imported on first use, so that one format never needs another's dependencies.
-FORMATS = {"paddle": "fluidrl.deploy.paddle_format"}
+FORMATS = {name: f"fluidrl.deploy.{name}_format" for name in ("paddle", "onnx", "c")}
+REMEMBERED_SHAPES = 64
+
+Shortcut = Callable[[np.ndarray], np.ndarray | None]
+
+
+class Runner:
+    """An export's model, ready to run. Threads may share it."""
+
+    def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Take checked inputs in order, and return fresh outputs.
+
+        The computed indices follow the outputs, unless the model has checked them itself.
+        """
+        raise NotImplementedError
+
+    def shortcut(self, shape: tuple[int, ...]) -> Shortcut:
+        """The quickest `run` for one input of this shape and one output; None if not finite."""
+
+        def call(array: np.ndarray) -> np.ndarray | None:
+            if first_non_finite({"input": array}):
+                return None
+            return self.run([array if array.flags.c_contiguous else array.copy()])[0]
+
+        return call
 
 
 class Format(Protocol):
     """What a format's module provides."""
 
-    def write(self, plan: Plan, folder: Path) -> None:
-        """Write the plan and its weights into an empty folder."""
+    def write(self, plan: Plan, folder: Path, **options: Any) -> dict[str, Any]:
+        """Write the plan and its weights into an empty folder. Return further manifest fields."""
 
     def load(self, folder: Path, manifest: dict[str, Any]) -> Runner:
         """Open files whose checksums have been verified."""

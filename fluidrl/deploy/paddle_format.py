@@ -12,15 +12,15 @@ import numpy as np
 
 from fluidrl.deploy.formats import Runner
 from fluidrl.errors import StorageError
-from fluidrl.graph.lowering import lower
+from fluidrl.graph.lowering import Replay, lower
 from fluidrl.graph.paddle_api import building, paddle
 from fluidrl.graph.parameter import Parameter
 from fluidrl.graph.plan import Plan
 
-_PROGRAM, _WEIGHTS = "model.json", "model.pdiparams"
+PROGRAM, WEIGHTS = "model.json", "model.pdiparams"
 
 
-def write(plan: Plan, folder: Path) -> None:
+def write(plan: Plan, folder: Path, replay_type: type[Replay] = Replay) -> dict[str, Any]:
     scope, place = paddle.static.Scope(), paddle.CPUPlace()
 
     def declare(name: str, weight: Parameter) -> Any:
@@ -33,7 +33,7 @@ def write(plan: Plan, folder: Path) -> None:
 
     with paddle.static.scope_guard(scope), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        lowered = lower(plan, declare, [feed.name for feed in plan.feeds])
+        lowered = lower(plan, declare, [feed.name for feed in plan.feeds], replay_type=replay_type)
         with building(), paddle.static.program_guard(lowered.program):
             # Copies, since a fetch may be a feed, a weight or another fetch.
             outputs = [paddle.assign(value) for value in lowered.outputs]
@@ -44,30 +44,33 @@ def write(plan: Plan, folder: Path) -> None:
                 paddle.static.Executor(place),
                 program=lowered.program,
             )
+    return {}
 
 
-def load(folder: Path, manifest: dict[str, Any]) -> Runner:
-    config = paddle.inference.Config()
-    config.set_prog_file(str(folder / _PROGRAM))
-    if _WEIGHTS in manifest["files"]:
-        config.set_params_file(str(folder / _WEIGHTS))
-    config.disable_glog_info()
-    config.disable_onednn()  # nearly halves the latency of a small batch
-    # It merges outputs that are equal, and then loses all but one of their names.
-    config.delete_pass("common_subexpression_elimination_pass")
-    try:
-        predictor = paddle.inference.create_predictor(config)
-    except (RuntimeError, ValueError) as error:
-        raise StorageError(f"Paddle Inference cannot open {folder}: {error}") from error
-    inputs = [predictor.get_input_handle(entry["name"]) for entry in manifest["inputs"]]
-    output_names = predictor.get_output_names()
-    lock = threading.Lock()
+class InferenceRunner(Runner):
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        config = paddle.inference.Config()
+        config.set_prog_file(str(folder / PROGRAM))
+        if WEIGHTS in manifest["files"]:
+            config.set_params_file(str(folder / WEIGHTS))
+        config.disable_glog_info()
+        config.disable_onednn()  # nearly halves the latency of a small batch
+        # It merges outputs that are equal, and then loses all but one of their names.
+        config.delete_pass("common_subexpression_elimination_pass")
+        try:
+            self._predictor = predictor = paddle.inference.create_predictor(config)
+        except (RuntimeError, ValueError) as error:
+            raise StorageError(f"Paddle Inference cannot open {folder}: {error}") from error
+        self._inputs = [predictor.get_input_handle(entry["name"]) for entry in manifest["inputs"]]
+        self._outputs = list(map(predictor.get_output_handle, predictor.get_output_names()))
+        self._lock = threading.Lock()
 
-    def run(feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with lock:
-            for handle, array in zip(inputs, feeds, strict=True):
+    def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with self._lock:
+            for handle, array in zip(self._inputs, feeds, strict=True):
                 handle.copy_from_cpu(array)
-            predictor.run()
-            return [predictor.get_output_handle(name).copy_to_cpu() for name in output_names]
+            self._predictor.run()
+            return [handle.copy_to_cpu() for handle in self._outputs]
 
-    return run
+
+load = InferenceRunner

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from fluidrl.deploy.formats import format_named
+from fluidrl.deploy.formats import REMEMBERED_SHAPES, Shortcut, format_named
 from fluidrl.deploy.manifest import read_manifest
 from fluidrl.deploy.signature import Signature
 from fluidrl.errors import FeedError
@@ -37,6 +38,11 @@ class Policy:
             self.action_space = space_from_json(manifest["action_space"])
             self._layout = ObservationLayout(self.observation_space)
         self._runner = format_named(manifest["format"]).load(self.path, manifest)
+        self._shortcuts: dict[tuple[int, ...], tuple[np.dtype, Shortcut]] = {}
+        indexed = manifest["input_indices"] or manifest["computed_indices"]
+        self._one_to_one = len(self._names) == len(manifest["outputs"]) == 1 and not (
+            indexed or self.masked or isinstance(self.action_space, spaces.Dict)
+        )
 
     def predict(self, observations: Any, action_mask: Any = None) -> Any:
         """Return actions that the environment accepts, for a batch of raw observations.
@@ -44,6 +50,27 @@ class Policy:
         A hand-written program takes its one input or a dict of inputs, and gives its one output
         or a list of them.
         """
+        if type(observations) is not np.ndarray or action_mask is not None:
+            return self._checked_predict(observations, action_mask)
+        # A control loop sends the same shape again and again, and it needs checking only once.
+        known = self._shortcuts.get(observations.shape)
+        if known is not None and known[0] == observations.dtype:
+            result = known[1](observations)
+            if result is not None:
+                return result
+        result = self._checked_predict(observations, None)
+        if self._one_to_one:
+            self._add_shortcut(observations, result.dtype)
+        return result
+
+    def run(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+        """Run the program on its named inputs, and return every output."""
+        feeds = self._signature.feeds(feed)
+        if name := first_non_finite(feeds):
+            raise FeedError(f"Feed {name!r} holds NaN or infinity.")
+        return self._signature.run(self._runner, feeds)
+
+    def _checked_predict(self, observations: Any, action_mask: Any) -> Any:
         if self.observation_space is not None:
             return self._act(observations, action_mask)
         names = [name for name in self._names if name != MASK or action_mask is None]
@@ -55,20 +82,41 @@ class Policy:
         outputs = self.run({**observations, **masks})
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def run(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
-        """Run the program on its named inputs, and return every output."""
-        feeds = self._signature.feeds(feed)
-        if name := first_non_finite(feeds):
-            raise FeedError(f"Feed {name!r} holds NaN or infinity.")
-        return self._signature.outputs(feeds, self._runner(list(feeds.values())))
-
     def _act(self, observations: Any, action_mask: Any) -> Any:
         feeds = policy_feed(self._layout, self.action_space, self.masked, observations, action_mask)
         # The network may ignore some fields of an observation.
         feeds = {name: feeds[name] for name in self._names}
-        return nest_actions(self.run(feeds)[0], self.action_space)
+        return nest_actions(self._signature.run(self._runner, feeds)[0], self.action_space)
+
+    def _add_shortcut(self, batch: np.ndarray, result_dtype: np.dtype) -> None:
+        """Remember how to run a batch of this shape and type, which has passed every check."""
+        (taken,), (given,) = self.manifest["inputs"], self.manifest["outputs"]
+        # Any other conversion could lose values, which only the full check sees.
+        narrowed = batch.dtype == np.float64 and taken["dtype"] == "float32"
+        nested = self.observation_space is not None and self._names != ["obs"]
+        if nested or batch.ndim != len(taken["shape"]):
+            return
+        if not narrowed and batch.dtype != taken["dtype"]:
+            return
+        call = self._runner.shortcut(batch.shape)
+        if narrowed or result_dtype != given["dtype"]:
+            call = _converting(call, np.dtype(taken["dtype"]), result_dtype)
+        if len(self._shortcuts) >= REMEMBERED_SHAPES:
+            self._shortcuts.clear()
+        self._shortcuts[batch.shape] = batch.dtype, call
+
+
+def _converting(call: Shortcut, before: np.dtype, after: np.dtype) -> Shortcut:
+    def converted(batch: np.ndarray) -> np.ndarray | None:
+        result = call(batch.astype(before, copy=False))
+        return result if result is None else result.astype(after, copy=False)
+
+    return converted
 
 
 def load_policy(folder: str | os.PathLike[str]) -> Policy:
-    """Open an export, after checking its format version and checksums."""
+    """Open an export, after checking its format version and checksums.
+
+    A `c` export is compiled and run, so open only those that you trust.
+    """
     return Policy(folder)

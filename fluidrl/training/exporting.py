@@ -19,13 +19,15 @@ def export(
     *,
     checkpoint: str = "best",
     model: Any = None,
+    prefix: str | None = None,
     fetch_list: Sequence[Any] | None = None,
     example: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write a policy to the folder `out`, verified against its source, and return that folder.
 
     `source` is a run, a built-in agent, or, with `fetch_list`, a `Program` or an agent that has a
-    `predict_program`. `example` is a feed to verify on, if random inputs do not suit.
+    `predict_program`. `example` is a feed to verify on, if random inputs do not suit. `prefix` starts
+    the file names and symbols of the `c` format.
     """
     from fluidrl.deploy import export_agent, export_program
 
@@ -40,9 +42,9 @@ def export(
             "env_kwargs": config.env_kwargs,
             "env_steps": loaded.env_steps,
         }
-        return export_agent(loaded.agent, out, format, origin=origin)
+        return export_agent(loaded.agent, out, format, prefix=prefix, origin=origin)
     if fetch_list is None and hasattr(source, "predict_action") and hasattr(source, "settings"):
-        return export_agent(source, out, format)
+        return export_agent(source, out, format, prefix=prefix)
     program = getattr(source, "predict_program", source)
     if not isinstance(program, Program):
         raise SettingsError(
@@ -51,4 +53,4 @@ def export(
     if fetch_list is None:
         raise SettingsError("To export your own program, name its outputs with fetch_list=[...].")
     fetches = fetch_list if isinstance(fetch_list, list | tuple) else [fetch_list]
-    return export_program(program, fetches, out, format, example=example)
+    return export_program(program, fetches, out, format, prefix=prefix, example=example)
