@@ -7,9 +7,11 @@ import functools
 import importlib.machinery
 import importlib.util
 import math
+import os
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,10 +42,19 @@ def _build_file(name: str, identity: str, flags: Sequence[str]) -> Path:
     return build(name + identity, (C_FOLDER / name).read_text, flags)
 
 
+def _thread_count() -> int:
+    """How many threads a large product may use: as asked, or else every core it may run on."""
+    for name in ("FLUIDRL_THREADS", "OMP_NUM_THREADS"):
+        if (text := os.environ.get(name, "").strip()).isdecimal():
+            return min(int(text), 1024)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 @functools.cache
 def _kernels() -> int:
     """The address of the table of kernels that all programs share."""
     library = _load(_build_file("kernels.c", "", ("-O2", "-ffp-contract=fast", "-pthread")))
+    library.fl_set_threads(_thread_count())
     return ctypes.addressof(ctypes.c_char.in_dll(library, "fl_kernels"))
 
 
@@ -78,10 +89,13 @@ class NativeRunner(Runner):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         source = functools.cache(lambda: _source(plan))
-        self.library = build(plan.fingerprint() or source(), source, _PROGRAM_FLAGS)
+        # On a new machine the shared parts compile while Paddle is being imported.
+        with ThreadPoolExecutor(1) as background:
+            shared = background.submit(lambda: (_kernels(), _bridge()))
+            self.library = build(plan.fingerprint() or source(), source, _PROGRAM_FLAGS)
+        self._kernels, self._bridge = shared.result()
         self._function = _load(self.library).fl_run
         self._function.argtypes = [ctypes.c_void_p] * 3
-        self._kernels, self._bridge = _kernels(), _bridge()
         self._weights = [weight.array.ctypes.data for weight in plan.weights]
         self._bound: dict[Any, Callable[..., list[np.ndarray]]] = {}
 

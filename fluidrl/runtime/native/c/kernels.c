@@ -1,11 +1,29 @@
 /* The kernels that all compiled programs share. Built once for each compiler and processor. */
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"
+
+#include "float_mode.h"
 #include "matmul.h"
+#include "threads.h"
+
+static void matmul(const Product *p) {
+  const int narrow = 2 * p->n <= LANES && !p->a_rows;
+  if (narrow && p->a_column == 1 && p->k >= LANES && p->k <= LONGEST_DOT)
+    by_dots(p);
+  else if (narrow && p->a_row == 1 && p->m > p->n && !p->bias)
+    /* The transposed product fills its vectors. */
+    by_panels(&(Product){.m = p->n, .n = p->m, .k = p->k, .a = p->b, .b = p->a, .c = p->c,
+                         .a_row = p->b_column, .a_column = p->b_row, .b_row = p->a_column,
+                         .b_column = 1, .c_row = p->c_column, .c_column = p->c_row,
+                         .relu = p->relu});
+  else
+    by_shared_panels(p);
+}
 
 static void matmul_double(const Product *p) {
   const double *a = p->a, *b = p->b;
@@ -38,23 +56,6 @@ static char *scratch(int64_t bytes) {
     *(int64_t *)block = bytes;
   }
   return (char *)block + 64;
-}
-
-/* Decayed optimizer moments become denormal, and those are many times slower on some processors. */
-#if defined(__x86_64__)
-#define FLUSH_BITS 0x8040
-static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr(); }
-static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
-#else
-#define FLUSH_BITS 0
-static uint64_t float_mode(void) { return 0; }
-static void set_float_mode(uint64_t mode) {}
-#endif
-
-static uint64_t flush_denormals(void) {
-  const uint64_t mode = float_mode();
-  set_float_mode(mode | FLUSH_BITS);
-  return mode;
 }
 
 const Kernels fl_kernels = {matmul, matmul_double, scratch, flush_denormals, set_float_mode};

@@ -157,6 +157,12 @@ static void all_rows(const Product *p, const Pass *pass, float *c, int64_t width
   }
 }
 
+/* A panel of the widest vectors comes from the second-level cache even when packed. */
+INLINE int streams_well(const Pass *pass, int64_t width) {
+  const int aligned = ((uintptr_t)pass->b | (uintptr_t)pass->b_row * sizeof(float)) % 64 == 0;
+  return pass->b_row == width || (LANES == 16 && aligned && pass->b_row <= 256);
+}
+
 static void by_panels(const Product *p) {
   float packed[DEPTH * PANEL] __attribute__((aligned(64))), bias[PANEL];
   const float *b = p->b, *biases = p->bias;
@@ -176,7 +182,7 @@ static void by_panels(const Product *p) {
       const int last = start + depth >= p->k;
       Pass pass = {b + start * p->b_row + j * p->b_column, NULL, p->b_row, start,
                    smaller(depth, p->k - start), start > 0, last && p->relu};
-      if (!in_rows || width != padded || (p->m > 4 * TILE_ROWS && p->b_row != padded)) {
+      if (!in_rows || width != padded || (p->m > 4 * TILE_ROWS && !streams_well(&pass, padded))) {
         pack(p, pass.b, pass.depth, width, padded, packed);
         pass.b = packed, pass.b_row = padded;
       }
@@ -225,18 +231,4 @@ static void by_dots(const Product *p) {
       }
     }
   }
-}
-
-static void matmul(const Product *p) {
-  const int narrow = 2 * p->n <= LANES && !p->a_rows;
-  if (narrow && p->a_column == 1 && p->k >= LANES && p->k <= LONGEST_DOT)
-    by_dots(p);
-  else if (narrow && p->a_row == 1 && p->m > p->n && !p->bias)
-    /* The transposed product fills its vectors. */
-    by_panels(&(Product){.m = p->n, .n = p->m, .k = p->k, .a = p->b, .b = p->a, .c = p->c,
-                         .a_row = p->b_column, .a_column = p->b_row, .b_row = p->a_column,
-                         .b_column = 1, .c_row = p->c_column, .c_column = p->c_row,
-                         .relu = p->relu});
-  else
-    by_panels(p);
 }

@@ -7,7 +7,11 @@
 #include "vector_math.h"
 
 /* Kept out of line: one huge function takes far longer to compile, and loses `restrict`. */
+#if defined(__clang__)
 #define FL_STEP static __attribute__((noinline))
+#else
+#define FL_STEP static __attribute__((noinline, noclone))
+#endif
 
 static inline int64_t fl_smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t fl_larger(int64_t a, int64_t b) { return a > b ? a : b; }

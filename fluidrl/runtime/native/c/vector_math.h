@@ -22,9 +22,14 @@ typedef union {
 FL_INLINE float fl_from_bits(int32_t bits) { return (FloatBits){.bits = bits}.value; }
 FL_INLINE int32_t fl_bits(float value) { return (FloatBits){.value = value}.bits; }
 
+/* With `?:`, GCC splits the code into a path for each case, and then cannot vectorise it. */
+FL_INLINE float fl_choose(int condition, float a, float b) {
+  return fl_from_bits((fl_bits(a) & -condition) | (fl_bits(b) & ~-condition));
+}
+
 FL_INLINE float fl_expf(float x) {
-  x = x < -104.0f ? -104.0f : x;
-  x = x > 89.0f ? 89.0f : x;
+  x = fl_choose(x < -104.0f, -104.0f, x);
+  x = fl_choose(x > 89.0f, 89.0f, x);
   /* x = k ln 2 + r. Adding 1.5 · 2²³ rounds to a whole number, which is left in the low bits. */
   const float shifted = FL_FMA(x, 1.44269504f, 12582912.0f), k = shifted - 12582912.0f;
   const float r = FL_FMA(k, 2.12194440e-4f, FL_FMA(k, -0.693359375f, x));
@@ -52,20 +57,20 @@ FL_INLINE float fl_logf(float x) {
   p = FL_FMA(p, z, 2.0f / 3);
   p = FL_FMA(p, z, 2.0f);
   float y = FL_FMA((float)k, 0.693147181f, p * s);
-  y = x < INFINITY ? y : x;
-  y = x == 0.0f ? -INFINITY : y;
-  return x < 0.0f ? NAN : y;
+  y = fl_choose(x < INFINITY, y, x);
+  y = fl_choose(x == 0.0f, -INFINITY, y);
+  return fl_choose(x < 0.0f, NAN, y);
 }
 
 FL_INLINE float fl_log1pf(float x) {
   /* The quotient makes up for the digits of x that the sum lost. */
   const float sum = 1.0f + x, y = fl_logf(sum) * (x / (sum - 1.0f));
-  return (sum == 1.0f) | (x == INFINITY) ? x : y;
+  return fl_choose((sum == 1.0f) | (x == INFINITY), x, y);
 }
 
 FL_INLINE float fl_tanhf(float x) {
   /* Lambert's continued fraction, cut where it is exact to float32 up to |x| = 9. */
-  const float c = x < -9.0f ? -9.0f : x > 9.0f ? 9.0f : x, z = c * c;
+  const float z = x * x;
   float p = 1.264885556e-13f;
   p = FL_FMA(p, z, 5.179706351e-10f);
   p = FL_FMA(p, z, 3.228683625e-07f);
@@ -80,6 +85,6 @@ FL_INLINE float fl_tanhf(float x) {
   q = FL_FMA(q, z, 3.188405797e-02f);
   q = FL_FMA(q, z, 4.800000000e-01f);
   q = FL_FMA(q, z, 1.0f);
-  const float y = c * p / q, one = c < 0.0f ? -1.0f : 1.0f;
-  return (z >= 81.0f) | (y * y > 1.0f) ? one : y;
+  const float y = x * p / q;
+  return fl_choose((z >= 81.0f) | (y * y > 1.0f), copysignf(1.0f, x), y);
 }
