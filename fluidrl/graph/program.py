@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from fluidrl.graph.parameter import Parameter
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_BUILDER_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("graph", "layers"))
+_BUILDER_FOLDERS = tuple(
+    os.path.join(_PACKAGE, *name.split("/"), "") for name in ("graph", "layers", "legacy/fluid")
+)
 
 
 class Variable(Operand):
@@ -72,6 +74,8 @@ def _caller_location() -> str:
 class Program:
     """A computation that is declared once, inside `program_guard`, and run many times."""
 
+    variable_type = Variable
+
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.feeds: dict[str, Variable] = {}
@@ -98,7 +102,7 @@ class Program:
         undecided = tuple((left, right) for left, right in equal_sizes if left != right)
         op = Op(kind, tuple(inputs), attrs, _caller_location(), undecided)
         op.outputs = tuple(
-            Variable(op, tuple(sizes), dtype, f"{kind}.{len(self._variables) + index}")
+            self.variable_type(op, tuple(sizes), dtype, f"{kind}.{len(self._variables) + index}")
             for index, (sizes, dtype) in enumerate(results)
         )
         self.ops.append(op)
@@ -188,7 +192,7 @@ class Program:
 
         With `for_test`, it writes no weights, and dropout and batch norm act as at test time.
         """
-        twin = Program()
+        twin = type(self)()
         twin.ops, twin.losses = list(self.ops), list(self.losses)
         twin.feeds = dict(self.feeds)
         twin._variables, twin._current = set(self._variables), dict(self._current)

@@ -1,0 +1,147 @@
+"""The native executor, behind fluid's start-up programs, scopes and readers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fluidrl import runtime
+from fluidrl.errors import FeedError, IndexRangeError
+from fluidrl.legacy.fluid.compiler import CompiledProgram
+from fluidrl.legacy.fluid.core import Scope, StoredTensor, global_scope, scope_guard
+from fluidrl.legacy.fluid.feeds import OneElement, loosened
+from fluidrl.legacy.fluid.framework import Program, default_main_program
+from fluidrl.legacy.fluid.weights import claim, require_in_scope, start
+from fluidrl.legacy.unsupported import unsupported, unsupported_names
+
+__all__ = ["Executor", "ParallelExecutor", "global_scope", "scope_guard"]
+
+
+class Executor:
+    """`FLUIDRL_BACKEND` chooses the back end. Any place means the CPU."""
+
+    def __init__(self, place: Any = None) -> None:
+        self.place = place
+        self.native = runtime.Executor()
+
+    def run(
+        self,
+        program: Any = None,
+        feed: Any = None,
+        fetch_list: Sequence[Any] | None = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[np.ndarray]:
+        if type(program) is not Program:
+            program = _source(program)
+        if use_prune or not return_merged:
+            raise unsupported("use_prune or return_merged=False", "Use clone(for_test=True).")
+        scope = scope or global_scope()
+        if program.ready_in is not scope and not _prepare(program, scope, fetch_list):
+            return []
+        if type(feed) is not dict:
+            feed = _merged(feed)
+        for reader in program.readers:
+            feed = reader.completed(feed)
+        if program.has_loose_feeds:
+            results = self.native.run(program, loosened(program, feed), fetch_list)
+        else:
+            try:
+                results = self.native.run(program, feed, fetch_list)
+            except IndexRangeError:
+                raise
+            except FeedError:
+                results = None
+            if results is None:
+                results = self.native.run(program, loosened(program, feed), fetch_list)
+                program.has_loose_feeds = True
+        return [result.view(OneElement) if result.size == 1 else result for result in results]
+
+    def close(self) -> None:
+        """An executor holds nothing that needs to be released."""
+
+
+def _source(program: Any) -> Program:
+    if program is None:
+        return default_main_program()
+    source = program.program if isinstance(program, CompiledProgram) else program
+    if not isinstance(source, Program):
+        raise FeedError(f"Expected a fluid.Program to run, not {type(source).__name__}.")
+    return source
+
+
+def _prepare(program: Program, scope: Scope, fetch_list: Any) -> bool:
+    """Do a start-up program's work, and say whether there is anything more to run."""
+    if program.initializers:
+        start(program, scope, may_reset=not program.ops)
+    if not program.ops and not fetch_list:
+        return False
+    claim(program.parameters(), scope)
+    require_in_scope(program, scope)
+    program.ready_in = scope
+    return True
+
+
+def _merged(feed: Any) -> Any:
+    """A list holds one feed for each device; together they are the batch."""
+    if isinstance(feed, list | tuple) and feed and all(isinstance(x, Mapping) for x in feed):
+        if len(feed) == 1:
+            return feed[0]
+        return {name: np.concatenate([part[name] for part in feed]) for name in feed[0]}
+    if not isinstance(feed, Mapping | None):
+        raise FeedError(f"feed must be a dict of arrays by name, not {type(feed).__name__}.")
+    return feed or {}
+
+
+class ParallelExecutor:
+    """Runs one program, as on a single device."""
+
+    device_count = 1
+
+    def __init__(
+        self,
+        use_cuda: bool,
+        loss_name: str | None = None,
+        main_program: Program | None = None,
+        share_vars_from: ParallelExecutor | None = None,
+        exec_strategy: Any = None,
+        build_strategy: Any = None,
+        num_trainers: int = 1,
+        trainer_id: int = 0,
+        scope: Scope | None = None,
+    ) -> None:
+        if num_trainers != 1:
+            raise unsupported("ParallelExecutor with several trainers")
+        self.program, self._executor = _source(main_program), Executor()
+        self._scope: Scope = share_vars_from._scope if share_vars_from else scope or global_scope()
+
+    def run(
+        self,
+        fetch_list: Sequence[Any],
+        feed: Any = None,
+        feed_dict: Any = None,
+        return_numpy: bool = True,
+    ) -> list[np.ndarray]:
+        given = feed_dict if feed is None else feed
+        return self._executor.run(self.program, given, fetch_list, scope=self._scope)
+
+    def drop_local_exe_scopes(self) -> None:
+        """A run leaves no temporary values behind."""
+
+
+def _fetch_var(
+    name: str, scope: Scope | None = None, return_numpy: bool = True
+) -> np.ndarray | StoredTensor:
+    """A copy of the weight of this name, or else a handle that can `set` it."""
+    tensor = (scope or global_scope()).var(name)
+    return np.array(tensor) if return_numpy else tensor
+
+
+__getattr__ = unsupported_names(__name__)

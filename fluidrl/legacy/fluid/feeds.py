@@ -1,0 +1,114 @@
+"""What old programs feed, and what they expect of a fetch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fluidrl.errors import FeedError
+from fluidrl.graph import Program, Variable
+from fluidrl.graph.sizes import FeedAxis, as_feed_axis, describe, evaluate, feed_axes
+from fluidrl.legacy.fluid.broadcasting import PAIRS_ROWS, warn
+from fluidrl.legacy.fluid.framework import default_main_program
+from fluidrl.runtime.feeds import as_feed
+
+_BROADCASTING = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
+
+
+class OneElement(np.ndarray):
+    """A fetch such as a loss of shape [1]. `float()` and `int()` take it, as they used to."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __array_wrap__(  # type: ignore[override]
+        self, array: np.ndarray, context: Any = None, return_scalar: bool = False
+    ) -> Any:
+        plain = np.asarray(array)
+        if plain.ndim == 0:
+            return plain[()]
+        return plain.view(OneElement) if plain.size == 1 else plain
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def _declared_shape(declared: Variable, array: np.ndarray) -> np.ndarray:
+    """Add or drop axes of length 1. Any other mismatch is left for the run to name."""
+    lengths, shape = [n for n in array.shape if n != 1], list(declared.shape)
+    if array.ndim == len(shape) or shape.count(-1) > 1:
+        return array
+    for batch in dict.fromkeys([1, *lengths]):
+        candidate = [batch if n == -1 else n for n in shape]
+        if [n for n in candidate if n != 1] == lengths:
+            return array.reshape(candidate)
+    return array
+
+
+def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Fit the feeds that fluid took although they differ from their data layers."""
+    arrays, single = {}, []
+    for name, value in feed.items():
+        if name not in program.feeds:
+            if any(other not in feed for other in program.feeds):
+                raise FeedError(f"Unknown feed {name!r}. The data layers: {list(program.feeds)}.")
+            warn(f"The program has no data layer {name!r}, so that feed is not used.")
+            continue
+        declared = program.feeds[name]
+        array = as_feed(declared, value)
+        arrays[name] = _declared_shape(declared, array)
+        if arrays[name] is not array and array.size > 1:
+            _refuse_if_rows_are_paired(program, declared, array)
+        if array.size == 1 or array.ndim < declared.ndim:
+            single.append(name)
+    if single and all(array.ndim == program.feeds[name].ndim for name, array in arrays.items()):
+        _repeat_over_the_batch(program, arrays, single)
+    return arrays
+
+
+def _refuse_if_rows_are_paired(program: Program, declared: Variable, array: np.ndarray) -> None:
+    for op in program.ops:
+        if PAIRS_ROWS in op.attrs:
+            raise FeedError(
+                f"Feed {declared.name!r} has shape {list(array.shape)}, but the program declares "
+                f"{describe(declared.sizes)}, and that may decide whether {op.kind} at "
+                f"{op.location} pairs every row with every other. Declare the shape that is fed."
+            )
+
+
+def _repeat_over_the_batch(
+    program: Program, arrays: dict[str, np.ndarray], single: list[str]
+) -> None:
+    """One value, such as a coefficient declared with shape=[], stands for every row it meets."""
+    lengths = {FeedAxis(k, i): n for k, array in arrays.items() for i, n in enumerate(array.shape)}
+    pairs = [pair for op in program.ops if op.kind in _BROADCASTING for pair in op.equal_sizes]
+    for own, other in [*pairs, *((right, left) for left, right in reversed(pairs))]:
+        axis = as_feed_axis(own)
+        if axis and axis.feed in single and all(known in lengths for known in feed_axes(other)):
+            rows = evaluate(other, lengths)
+            if axis.axis == 0 and lengths[axis] == 1 < rows:
+                arrays[axis.feed], lengths[axis] = np.repeat(arrays[axis.feed], rows, 0), rows
+
+
+class DataFeeder:
+    """Turns a list of samples, each with one entry for each data layer, into a feed."""
+
+    def __init__(self, feed_list: Sequence[Any], place: Any = None, program: Any = None) -> None:
+        self._variables = [(program or default_main_program()).variable(x) for x in feed_list]
+
+    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
+        columns = list(zip(*iterable, strict=True))
+        if len(columns) != len(self._variables):
+            raise FeedError(f"A sample needs {len(self._variables)} entries, not {len(columns)}.")
+        return {
+            declared.name: as_feed(declared, column).reshape(len(column), *declared.shape[1:])
+            for declared, column in zip(self._variables, columns, strict=True)
+        }

@@ -1,0 +1,16 @@
+"""PARL's static-graph interface, as in versions 1.1, 1.3 and 1.4."""
+
+from fluidrl.legacy.parl import algorithms, layers
+from fluidrl.legacy.parl.agent import Agent
+from fluidrl.legacy.parl.algorithm import Algorithm
+from fluidrl.legacy.parl.model import Model
+from fluidrl.legacy.parl.plutils import compile
+from fluidrl.legacy.unsupported import unsupported_names
+
+__version__ = "1.3.1"
+__all__ = ["Agent", "Algorithm", "Model", "algorithms", "compile", "layers"]
+
+__getattr__ = unsupported_names(
+    __name__,
+    dict.fromkeys(("connect", "remote_class", "remote"), "Run the actors in this process."),
+)
