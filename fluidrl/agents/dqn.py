@@ -15,6 +15,7 @@ from fluidrl.agents.off_policy import OffPolicyTrainer
 from fluidrl.agents.settings import OffPolicySettings, Settings, setting
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.value_operators import AL, DPP, DPP_OPERATORS, PAL
+from fluidrl.experience import MASK
 from fluidrl.experience.state import Arrays
 from fluidrl.graph import Variable
 from fluidrl.models.distributions import Categorical, masked
@@ -24,15 +25,18 @@ from fluidrl.models.networks import Features, QNetwork
 @dataclass(frozen=True, kw_only=True)
 class QSettings(OffPolicySettings):
     hidden_sizes: tuple[int, ...] = setting((128, 128), least=1)
-    learning_rate: float = setting(5e-4, above=0)
-    train_every: int = setting(2, least=1)
+    normalize_observations: bool = True
+    train_every: int = setting(4, least=1)
+    n_step: int = setting(5, least=1)
     dueling: bool = False
-    loss: str = setting("huber", choices=("huber", "squared"))
+    # Huber loss discounts the rare, large error at a failure, and the policy then collapses.
+    loss: str = setting("squared", choices=("huber", "squared"))
     target_every: int = setting(250, least=1)
     target_decay: float = setting(0.0, least=0, most=1)
     exploration: str = setting("epsilon", choices=("epsilon", "boltzmann"))
     epsilon_start: float = setting(1.0, least=0, most=1)
     epsilon_end: float = setting(0.05, least=0, most=1)
+    epsilon_persistence: float = setting(0.0, least=0, most=0.999)
     temperature_start: float = setting(1.0, above=0)
     temperature_end: float = setting(0.1, above=0)
     exploration_fraction: float = setting(0.15, least=0, most=1)
@@ -71,6 +75,7 @@ class QTrainer(OffPolicyTrainer):
         self._input = self.agent.sample_inputs[self._name]
         # Until learning starts the values mean nothing, so ε-greedy acts at random.
         self._random_until = self.settings.learning_starts if self._name == "epsilon" else 0
+        self._persistence = self.settings.epsilon_persistence if self._name == "epsilon" else 0
 
     def _exploration(self) -> float:
         steps = self.env_steps
@@ -81,8 +86,20 @@ class QTrainer(OffPolicyTrainer):
         return self._start + (self._end - self._start) * steps / self._span
 
     def act(self, observations: Arrays) -> tuple[np.ndarray, Arrays]:
-        self._input[0] = self._exploration()
-        return self.agent.explore(observations)
+        amount = self._exploration()
+        if not (self._persistence and len(self.replay)):
+            self._input[0] = amount
+            return self.agent.explore(observations)
+        # Repeats take their share of ε, so the greedy action keeps its 1 − ε.
+        chance = amount * self._persistence
+        self._input[0] = (amount - chance) / (1.0 - chance)
+        actions, fields = self.agent.explore(observations)
+        last, chosen = self.replay.newest("action"), fields["action"]
+        repeats = self.generator.random(len(last)) < chance
+        if MASK in observations:
+            repeats &= observations[MASK][np.arange(len(last)), last] > 0
+        shift = (last - chosen) * repeats
+        return actions + shift, {**fields, "action": chosen + shift}
 
     def after_step(self, steps_before: int) -> None:
         every = self.settings.target_every

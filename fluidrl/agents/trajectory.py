@@ -22,11 +22,11 @@ from fluidrl.models.networks import Features
 @dataclass(frozen=True, kw_only=True)
 class TrajectorySettings(Settings):
     num_envs: int = setting(8, least=1)
-    activation: str = setting("tanh", choices=("relu", "tanh"))
+    max_grad_norm: float = setting(0.5, least=0)
     normalize_observations: bool = True
     normalize_rewards: bool = True
     rollout_steps: int = setting(16, least=1)
-    buffer_size: int = setting(20_000, least=1)
+    buffer_size: int = setting(5_000, least=1)
     learning_starts: int = setting(1_000, least=0)
     replay_updates: int = setting(2, least=0)
     replay_trajectories: int = setting(8, least=1)

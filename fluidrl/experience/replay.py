@@ -140,6 +140,11 @@ class Replay:
             self._marks[name][here] = 0
         self._marked[row] = False
 
+    def newest(self, field: str) -> np.ndarray:
+        """A field of each environment's latest step."""
+        start = (self._added - 1) % self._rows * self._envs
+        return self._fields[field][start : start + self._envs]
+
     def _oldest(self) -> int:
         return max(self._added - self._kept_rows, 0) % self._rows * self._envs
 

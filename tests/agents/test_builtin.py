@@ -27,7 +27,8 @@ QUICK_Q = {"learning_starts": 10, "batch_size": 8, "buffer_size": 40, "target_ev
             spaces.Discrete(4, start=2),
             True,
             {**QUICK_Q, **NORMALIZED, "prioritized": True, "n_step": 3, "dueling": True}
-            | {"num_envs": 3, "train_every": 5, "updates_per_train": 2, "frame_stack": 2},
+            | {"num_envs": 3, "train_every": 5, "updates_per_train": 2, "frame_stack": 2}
+            | {"epsilon_persistence": 0.5},
         ),
         ("pal", SCREEN, spaces.Discrete(3), True, {**QUICK_Q, "optimizer": "centered_rmsprop"}),
         ("dpp", VECTOR, spaces.Discrete(3), True, {**QUICK_Q, "exploration": "boltzmann"}),
@@ -65,7 +66,8 @@ def test_a_run_is_the_same_however_it_is_cut(name, observations, actions, masked
 @pytest.mark.parametrize("terminate", [False, True])
 def test_a_time_limit_does_not_stop_bootstrapping(backend, terminate):
     settings = {"gamma": 0.75, "learning_rate": 0.02, "anneal_learning_rate": True}
-    settings |= {"target_every": 20, "learning_starts": 30, "loss": "squared", "epsilon_end": 1}
+    settings |= {"target_every": 20, "learning_starts": 30, "epsilon_end": 1, "train_every": 2}
+    settings |= {"n_step": 1, "normalize_observations": False}
     trainer = start("dqn", Endless(terminate), 1500, **settings)
     trainer.advance(1500)
     agent = trainer.agent
@@ -168,7 +170,7 @@ def test_a_non_finite_loss_stops_training():
     trainer = start("dqn", Counter, **QUICK_Q)
     trainer.advance(20)
     trainer.agent.alg.model.parameters()[0].array[...] = np.nan
-    with pytest.raises(TrainingError, match=r"loss became non-finite .* at step 22"):
+    with pytest.raises(TrainingError, match=r"loss became non-finite .* at step 24"):
         trainer.advance(30)
 
 
@@ -196,3 +198,21 @@ def test_defaults_learn_cartpole(name):
         if np.mean([episode.episode_return for episode in episodes]) >= 475:
             return
     pytest.fail("The return never reached 475.")
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_persistent_exploration_repeats_allowed_actions(masked):
+    settings = {"epsilon_persistence": 0.6, "learning_starts": 10**6, "num_envs": 4}
+    space, chosen = spaces.Discrete(4, start=2), []
+
+    class Logged(AnySpaces):
+        def step(self, action):
+            chosen.append(action - 2)
+            return super().step(action)
+
+    trainer = start("dqn", lambda: Logged(spaces.Discrete(1), space, masked), **settings)
+    trainer.advance(4000)
+    assert trainer.replay.gather(np.arange(4000), 1.0).fields["action"].tolist() == chosen
+    # A mask allows the last action half of the time, and then one other.
+    expected = 0.5 * (0.6 + 0.4 / 2) if masked else 0.6 + 0.4 / 4
+    assert np.mean(np.equal(chosen[4:], chosen[:-4])) == pytest.approx(expected, abs=0.03)
