@@ -12,6 +12,7 @@ EXTRAS = {
 }
 EXTRAS["all"] = sorted({name for names in EXTRAS.values() for name in names})
 EXTRAS["dev"] = [
+    "httpx2>=2.0",
     "hypothesis>=6.100",
     "import-linter>=2.0",
     "mypy>=1.10",
