@@ -60,17 +60,18 @@ def export_program(
     *,
     prefix: str | None = None,
     example: Mapping[str, Any] | None = None,
+    origin: Mapping[str, Any] | None = None,
 ) -> Path:
     """Export the part of `program` that `fetch_list` needs.
 
     It is verified on random inputs, or on the feed `example` if those cannot suit it.
     """
-    plan = _exportable(program, fetch_list)
+    plan, fields = _exportable(program, fetch_list), dict(origin or {})
     if example is None:
-        return _export(plan, out, format, prefix, {}, program_probes(plan))
+        return _export(plan, out, format, prefix, fields, program_probes(plan))
     needed = {feed.name for feed in plan.feeds}
     probe = {name: value for name, value in example.items() if name in needed}
-    return _export(plan, out, format, prefix, {}, [probe])
+    return _export(plan, out, format, prefix, fields, [probe])
 
 
 def _exportable(program: Program, fetch_list: Sequence[Any]) -> Plan:

@@ -45,7 +45,8 @@ def export(
         return export_agent(loaded.agent, out, format, prefix=prefix, origin=origin)
     if fetch_list is None and hasattr(source, "predict_action") and hasattr(source, "settings"):
         return export_agent(source, out, format, prefix=prefix)
-    program = getattr(source, "predict_program", source)
+    # PARL's agents mostly use the shorter name.
+    program = getattr(source, "predict_program", getattr(source, "pred_program", source))
     if not isinstance(program, Program):
         raise SettingsError(
             f"Cannot export a {type(source).__name__}: pass a run, an agent or a Program."

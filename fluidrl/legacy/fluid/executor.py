@@ -11,6 +11,7 @@ from fluidrl import runtime
 from fluidrl.errors import FeedError, IndexRangeError
 from fluidrl.legacy.fluid.compiler import CompiledProgram
 from fluidrl.legacy.fluid.core import Scope, StoredTensor, global_scope, scope_guard
+from fluidrl.legacy.fluid.exported import ExportedProgram
 from fluidrl.legacy.fluid.feeds import OneElement, loosened
 from fluidrl.legacy.fluid.framework import Program, default_main_program
 from fluidrl.legacy.fluid.weights import claim, require_in_scope, start
@@ -40,6 +41,8 @@ class Executor:
         use_prune: bool = False,
     ) -> list[np.ndarray]:
         if type(program) is not Program:
+            if isinstance(program, ExportedProgram):
+                return program.run(_merged(feed), fetch_list)
             program = _source(program)
         if use_prune or not return_merged:
             raise unsupported("use_prune or return_merged=False", "Use clone(for_test=True).")

@@ -91,6 +91,7 @@ class Program(graph.Program):
     def __init__(self) -> None:
         super().__init__()
         self.readers: list[Reader] = []
+        self.optimizers: list[Any] = []
         self.gradient_clips: dict[graph.Parameter, GradientClip] = {}
         # As a start-up program: how each weight starts, and those that it has yet to start.
         self.initializers: dict[graph.Parameter, Initializer] = {}
@@ -109,7 +110,7 @@ class Program(graph.Program):
     def clone(self, for_test: bool = False) -> Program:
         twin = super().clone(for_test)
         assert isinstance(twin, Program)
-        for name in ("readers", "gradient_clips", "initializers", "unstarted"):
+        for name in ("readers", "optimizers", "gradient_clips", "initializers", "unstarted"):
             setattr(twin, name, copy.copy(getattr(self, name)))
         return twin
 

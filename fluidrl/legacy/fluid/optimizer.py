@@ -12,7 +12,12 @@ from fluidrl.graph.optimizer import Rate, WeightGradients
 from fluidrl.graph.parameter import OptimizerState
 from fluidrl.legacy.fluid.backward import append_backward
 from fluidrl.legacy.fluid.clip import clipped
-from fluidrl.legacy.fluid.framework import default_startup_program, in_program, program_guard
+from fluidrl.legacy.fluid.framework import (
+    default_main_program,
+    default_startup_program,
+    in_program,
+    program_guard,
+)
 from fluidrl.legacy.unsupported import unsupported, unsupported_names
 
 
@@ -64,6 +69,7 @@ class Optimizer(native.Optimizer):
     @in_program
     def apply_gradients(self, params_grads: Sequence[tuple[graph.Parameter, Any]]) -> None:
         pairs = [(weight, gradient) for weight, gradient in params_grads if gradient is not None]
+        default_main_program().optimizers.append(self)
         super().apply_gradients(pairs if self.grad_clip else clipped(pairs))
 
     def state(

@@ -7,6 +7,8 @@ from typing import Any
 
 from fluidrl import agents
 from fluidrl.legacy import fluid
+from fluidrl.legacy.checkpoints.agents import restore_agent, save_agent
+from fluidrl.legacy.checkpoints.transfer import remember
 from fluidrl.legacy.fluid.weights import start
 from fluidrl.legacy.unsupported import unsupported_names
 
@@ -17,6 +19,7 @@ class Agent(agents.Agent):
         self.gpu_id, self.place = -1, fluid.CPUPlace()
         self.fluid_executor = fluid.Executor(self.place)
         vars(self).setdefault("executor", self.fluid_executor.native)
+        remember(self)
         self.build_program()
         start(fluid.default_startup_program(), fluid.global_scope(), may_reset=False)
 
@@ -38,13 +41,9 @@ class Agent(agents.Agent):
         self.alg.set_params(params, gpu_id=self.gpu_id)
 
     def save(self, save_path: str | os.PathLike[str], program: Any = None) -> None:
-        from fluidrl.legacy.checkpoints import save_agent
-
         save_agent(self, save_path, program)
 
     def restore(self, save_path: str | os.PathLike[str], program: Any = None) -> None:
-        from fluidrl.legacy.checkpoints import restore_agent
-
         restore_agent(self, save_path, program)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:

@@ -30,7 +30,10 @@ def _periods(decay_steps: int, staircase: bool) -> Variable:
 
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Variable:
-    return _started_by_startup(layers.piecewise_decay(boundaries, values))
+    rate = _started_by_startup(layers.piecewise_decay(boundaries, values))
+    # Old checkpoints hold one more tensor for this schedule than for the others.
+    default_main_program().parameters()[-1].name = "piecewise_steps"
+    return rate
 
 
 def exponential_decay(
