@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.ops.reduction import is_long_sum
 from fluidrl.graph.paddle_api import building, kernels, paddle
 from fluidrl.graph.parameter import Parameter
 from fluidrl.graph.plan import Plan
@@ -39,18 +40,19 @@ def lower(
     plan: Plan,
     declare_weight: DeclareWeight = _shared_weight,
     feed_names: Sequence[str] | None = None,
-    keep_nan: bool = False,
+    careful: bool = False,
     replay_type: type[Replay] | None = None,
 ) -> Lowered:
     """Build the Paddle program. It is pure: new values of weights are results, like outputs.
 
     Inputs are named `feed_0`, `noise_0` and `weight_0` onwards, unless `feed_names` is given.
-    Paddle's relu and max pooling turn NaN into a number; `keep_nan` adds ops that put it back.
+    Paddle's relu, argmax and max pooling lose NaN, and its float32 sums drift; `careful` adds
+    ops that make up for that.
     A subclass of `Replay` may spell some ops in other ways.
     """
     names = feed_names or [f"feed_{index}" for index in range(len(plan.feeds))]
     with building() as program:
-        replay = (replay_type or Replay)(plan, keep_nan)
+        replay = (replay_type or Replay)(plan, careful)
         feeds = [replay.declare(*pair) for pair in zip(names, plan.feeds, strict=True)]
         noise = [replay.declare(f"noise_{i}", value) for i, value in enumerate(plan.noise)]
         weights = {w: declare_weight(f"weight_{i}", w) for i, w in enumerate(plan.weights)}
@@ -74,8 +76,8 @@ def _zero_or_nan(x: Any) -> Any:
 class Replay:
     """One method for each op that is not simply the Paddle kernel of the same name."""
 
-    def __init__(self, plan: Plan, keep_nan: bool) -> None:
-        self.plan, self.keep_nan = plan, keep_nan
+    def __init__(self, plan: Plan, careful: bool) -> None:
+        self.plan, self.careful = plan, careful
         self.values: dict[Variable, Any] = {}
 
     def declare(self, name: str, variable: Variable) -> Any:
@@ -157,7 +159,7 @@ class Replay:
         return paddle.cast(x, op.outputs[0].dtype)
 
     def _relu(self, op: Op, x: Any) -> Any:
-        return kernels.relu(x) + _zero_or_nan(x) if self.keep_nan else kernels.relu(x)
+        return kernels.relu(x) + _zero_or_nan(x) if self.careful else kernels.relu(x)
 
     def _softplus(self, op: Op, x: Any) -> Any:
         return kernels.softplus(x, 1.0, 20.0)
@@ -193,7 +195,11 @@ class Replay:
         return kernels.flip(x, list(op.attrs["axes"]))
 
     def _sum(self, op: Op, x: Any) -> Any:
-        return kernels.sum(x, list(op.attrs["axes"]), x.dtype, True)
+        axes, source = list(op.attrs["axes"]), op.inputs[0]
+        if self.careful and is_long_sum(source.sizes, axes, source.dtype):
+            wide = paddle.cast(x, "float64")
+            return paddle.cast(kernels.sum(wide, axes, wide.dtype, True), source.dtype)
+        return kernels.sum(x, axes, x.dtype, True)
 
     def _max(self, op: Op, x: Any) -> Any:
         return getattr(kernels, op.kind)(x, list(op.attrs["axes"]), True)
@@ -201,6 +207,8 @@ class Replay:
     _min = _max
 
     def _argmax(self, op: Op, x: Any) -> Any:
+        if self.careful and is_float(op.inputs[0].dtype):
+            x = kernels.where(kernels.isnan(x), self.filled(op.inputs[0], float("inf")), x)
         return paddle.argmax(x, op.attrs["axis"], keepdim=True)
 
     def _cumsum(self, op: Op, x: Any) -> Any:
@@ -232,7 +240,7 @@ class Replay:
             return kernels.pool2d(values, *geometry, *flags, "NCHW", mode, False, False, "EXPLICIT")
 
         result = pool(x, op.attrs["mode"])
-        return result + pool(_zero_or_nan(x), "avg") if self.keep_nan else result
+        return result + pool(_zero_or_nan(x), "avg") if self.careful else result
 
     def _paddle_op(self, op: Op, *inputs: Any) -> Any:
         results = op.attrs["function"](*inputs)

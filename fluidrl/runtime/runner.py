@@ -70,7 +70,7 @@ class PaddleRunner(Runner):
         from fluidrl.graph.paddle_api import ProgramRunner
 
         super().__init__(plan)
-        lowered = lower(plan, keep_nan=True)
+        lowered = lower(plan, careful=True)
         weights = zip(lowered.weights, plan.weights, strict=True)
         self._program = ProgramRunner(
             lowered.program,

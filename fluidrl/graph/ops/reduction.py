@@ -10,9 +10,15 @@ from fluidrl.graph.ops.elementwise import stop_gradient, unary
 from fluidrl.graph.ops.shaping import reshape
 from fluidrl.graph.ops.values import as_axes, as_axis, as_float, as_variable, cast, emit, length
 from fluidrl.graph.program import Variable
-from fluidrl.graph.sizes import product
+from fluidrl.graph.sizes import Shape, product
 
 Axes = int | Sequence[int] | None
+
+
+def is_long_sum(shape: Shape, axes: Sequence[int], dtype: str) -> bool:
+    """Whether a sum needs float64: in float32, a million terms can be off by one per cent."""
+    count = product(shape[axis] for axis in axes)
+    return dtype == "float32" and (not isinstance(count, int) or count > 1024)
 
 
 def _chosen_axes(x: Variable, axes: Axes, what: str) -> tuple[int, ...]:

@@ -111,9 +111,7 @@ class StepWriter:
             target = f"{pointer}[{nest.index(into)}]"
             if into and into[-1] == 0:
                 running = f"r{len(before)}"
-                # A long float32 sum would lose digits.
-                wide = combine == "add" and node.dtype == "float32" and not nest.is_short
-                before.append(f"{'double' if wide else C_TYPES[node.dtype]} {running} = {start};")
+                before.append(f"{C_TYPES[node.dtype]} {running} = {start};")
                 after.append(f"{target} = {rule.format(target, running)};")
                 sums.append(running)
                 vectorisable &= combine == "add"

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.ops.reduction import is_long_sum
 from fluidrl.graph.sizes import Shape, Size, product, substitute, total
 from fluidrl.runtime.native.scalars import PREDICATES, SCALAR_RULES
 
@@ -128,6 +129,8 @@ class View:
         """Combine along axes with add, maximum or minimum, keeping them at length 1."""
         if all(self.shape[axis] == 1 for axis in axes):
             return self
+        if combine == "add" and is_long_sum(self.shape, axes, self.dtype):
+            return self.cast("float64").reduce(combine, axes).cast(self.dtype)
         order = memory_order([self], self.shape)
         shape = tuple(1 if axis in axes else self.shape[axis] for axis in order)
         result = self.permute(order).accumulate(combine, shape, dense_strides(shape))

@@ -19,6 +19,7 @@ from fluidrl.storage import write_atomic
 
 C_FOLDER = Path(__file__).parent / "c"
 _PACKAGE = Path(__file__).parents[2]
+_GRAPH_SOURCES = ("lowering.py", "ops/reduction.py", "plan.py", "sizes.py")
 # No -ffast-math: NaN and infinity must behave.
 _FLAGS = ("-shared", "-fPIC", "-w", "-fno-math-errno", "-fno-trapping-math", "-fwrapv")
 
@@ -51,7 +52,7 @@ def _installation() -> str:
         processor = [platform.processor(), platform.node()]
     digest = hashlib.sha256(repr([platform.machine(), processor]).encode())
     sources = [*C_FOLDER.parent.glob("*.py"), *C_FOLDER.glob("*.[ch]")]
-    sources += [_PACKAGE / "graph" / name for name in ("lowering.py", "plan.py", "sizes.py")]
+    sources += [_PACKAGE / "graph" / name for name in _GRAPH_SOURCES]
     for path in sorted(sources):
         digest.update(path.read_bytes())
     return digest.hexdigest()
