@@ -9,7 +9,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from fluidrl.legacy.gym import window
 from fluidrl.legacy.gym.core import Env, Step
-from fluidrl.legacy.gym.spaces import from_gymnasium
+from fluidrl.legacy.gym.spaces import from_gymnasium, to_gymnasium
 from fluidrl.legacy.gym.utils import seeding
 
 TRUNCATED = "TimeLimit.truncated"
@@ -122,7 +122,8 @@ class ToGymnasium(gymnasium.Env):
 
     def __init__(self, env: Any) -> None:
         self.old = env
-        self.action_space, self.observation_space = env.action_space, env.observation_space
+        self.action_space = to_gymnasium(env.action_space)
+        self.observation_space = to_gymnasium(env.observation_space)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name == "old":

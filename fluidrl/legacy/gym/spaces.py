@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import OrderedDict
 from typing import Any
 
@@ -78,24 +79,30 @@ class Dict(Space, modern.Dict):
         return [space.seed(seed) for space in self.spaces.values()]
 
 
-def from_gymnasium(space: Any) -> Any:
-    """The same space in this module's classes. One that Gym never had stays as it is."""
+def _rebuilt(space: Any, kinds: Any) -> Any:
+    """The same space in the classes of the module `kinds`. Any other kind stays as it is."""
     match space:
-        case Space():
-            return space
         case modern.Box():
-            return Box(space.low, space.high, space.shape, space.dtype)
+            return kinds.Box(space.low, space.high, space.shape, space.dtype)
         case modern.Discrete() if space.start == 0:
-            return Discrete(int(space.n))
+            return kinds.Discrete(int(space.n))
         case modern.MultiDiscrete():
-            return MultiDiscrete(space.nvec, start=space.start)
+            return kinds.MultiDiscrete(space.nvec, start=space.start)
         case modern.MultiBinary():
-            return MultiBinary(space.n)
+            return kinds.MultiBinary(space.n)
         case modern.Tuple():
-            return Tuple([from_gymnasium(part) for part in space])
+            return kinds.Tuple([_rebuilt(part, kinds) for part in space])
         case modern.Dict():
-            return Dict(OrderedDict((key, from_gymnasium(part)) for key, part in space.items()))
+            return kinds.Dict(OrderedDict((key, _rebuilt(x, kinds)) for key, x in space.items()))
     return space
+
+
+def from_gymnasium(space: Any) -> Any:
+    return _rebuilt(space, sys.modules[__name__])
+
+
+def to_gymnasium(space: Any) -> Any:
+    return _rebuilt(space, modern)
 
 
 def flatten_space(space: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers as modern
 
 from fluidrl.legacy.gym.adapters import TRUNCATED, ToGymnasium, old_step
@@ -107,7 +108,9 @@ class RecordEpisodeStatistics(_Modern):
 
 class RescaleAction(_Modern):
     def __init__(self, env: Any, a: Any, b: Any) -> None:
-        super().__init__(env, modern.RescaleAction, a, b)
+        space = env.action_space
+        bounds = (np.full(space.shape, bound, space.dtype) for bound in (a, b))
+        super().__init__(env, modern.RescaleAction, *bounds)
 
 
 class ResizeObservation(_Modern):
