@@ -6,7 +6,7 @@ EXTRAS = {
     "minatar": ["minatar>=1.0.15"],
     "mujoco": ["gymnasium[mujoco]", "imageio>=2.30"],
     "multiagent": ["pettingzoo>=1.25", "mpe2"],
-    "onnx": ["onnxruntime>=1.20", "paddle2onnx>=2.1,<2.2"],
+    "onnx": ["onnx", "onnxruntime>=1.20", "paddle2onnx>=2.1,<2.2"],
     "serve": ["fastapi>=0.115", "uvicorn>=0.30"],
     "video": ["imageio[ffmpeg]>=2.30", "gymnasium[classic-control]"],
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,12 @@ from fluidrl.graph.plan import Plan
 PROGRAM, WEIGHTS = "model.json", "model.pdiparams"
 
 
-def write(plan: Plan, folder: Path, replay_type: type[Replay] = Replay) -> dict[str, Any]:
+def write(
+    plan: Plan,
+    folder: Path,
+    replay_type: type[Replay] = Replay,
+    copy: Callable[[Any], Any] = paddle.assign,
+) -> dict[str, Any]:
     scope, place = paddle.static.Scope(), paddle.CPUPlace()
 
     def declare(name: str, weight: Parameter) -> Any:
@@ -36,7 +41,7 @@ def write(plan: Plan, folder: Path, replay_type: type[Replay] = Replay) -> dict[
         lowered = lower(plan, declare, [feed.name for feed in plan.feeds], replay_type=replay_type)
         with building(), paddle.static.program_guard(lowered.program):
             # Copies, since a fetch may be a feed, a weight or another fetch.
-            outputs = [paddle.assign(value) for value in lowered.outputs]
+            outputs = [copy(value) for value in lowered.outputs]
             paddle.static.save_inference_model(
                 str(folder / "model"),
                 lowered.feeds,

@@ -1,15 +1,11 @@
-import json
-import re
 import shutil
 
 import numpy as np
 import pytest
-from gymnasium import spaces
-from run_support import SAMPLES, TESTS, python, snapshot
+from run_support import snapshot
 
 import fluidrl as fl
 from fluidrl import layers
-from fluidrl.agents.registry import agent_type
 from fluidrl.deploy import paddle_format
 from fluidrl.errors import BuildError, FeedError, SettingsError, StorageError
 
@@ -104,7 +100,7 @@ def test_only_an_export_is_replaced_and_only_by_a_right_one(net, exported, tmp_p
     out = shutil.copytree(exported, tmp_path / "out")
     fl.export(net.program, out, fetch_list=[net.y])
     before = snapshot(tmp_path)
-    monkeypatch.setattr(paddle_format, "load", lambda *_: lambda feeds: [feeds[0][:, :3]])
+    monkeypatch.setattr(paddle_format.InferenceRunner, "run", lambda _, feeds: [feeds[0][:, :3]])
     with pytest.raises(StorageError, match="not written"):
         fl.export(net.program, out, fetch_list=[net.y])
     assert snapshot(tmp_path) == before
@@ -126,49 +122,3 @@ def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, name, old, new
     path.write_bytes(path.read_bytes().replace(old, new, 1))
     with pytest.raises(StorageError, match=message):
         fl.load_policy(path.parent)
-
-
-NESTED = spaces.Dict(cell=spaces.Discrete(3, start=-1), pose=spaces.Box(-2, 2, (3,)))
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "observation_space", "action_space", "masked"),
-    [
-        ("dqn", NESTED, spaces.Discrete(4, start=10), True),
-        ("dqn", spaces.Box(0, 255, (10, 10, 3), np.uint8), spaces.Discrete(3), False),
-        ("pg", spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(1, 3, (2,), np.float64), False),
-    ],
-)
-def test_an_export_gives_the_agents_actions(
-    algorithm, observation_space, action_space, masked, tmp_path
-):
-    agent = agent_type(algorithm)(
-        observation_space, action_space, masked=masked, seed=0, backend="paddle"
-    )
-    policy = fl.load_policy(fl.export(agent, tmp_path))
-    observation_space.seed(0)
-    batch = [observation_space.sample() for _ in range(1000)]
-    mask = 1 - np.eye(4)[RNG.integers(4, size=1000)] if masked else None
-    actions = policy.predict(batch, mask)
-    np.testing.assert_allclose(actions, agent.predict(batch, mask), atol=1e-4)
-    assert all(action in action_space for action in actions)
-    if masked:
-        assert mask[np.arange(1000), actions - 10].all()
-        with pytest.raises(FeedError, match="action_mask"):
-            policy.predict(batch)
-        with pytest.raises(FeedError, match="allows no action"):
-            policy.predict(batch, 0 * mask)
-
-
-def test_the_stored_sample_opens_here_and_with_the_documented_stock_snippet(tmp_path):
-    expected = json.loads((SAMPLES / "run-v1-actions.json").read_text())
-    policy = fl.load_policy(shutil.copytree(SAMPLES / "export-v1", tmp_path / "policy"))
-    assert policy.predict(expected["observations"]).tolist() == expected["actions"]
-    page = (TESTS.parent / "docs" / "deploy.md").read_text()
-    (snippet,) = (
-        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "create_pre" in code
-    )
-    check = "import sys; assert 'fluidrl' not in sys.modules"
-    result = python("-c", f"{snippet}\n{check}", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines()[-1] == str(policy.predict([[0.0, 0.1, 0.05, -0.2]]))

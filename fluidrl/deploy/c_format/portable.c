@@ -22,39 +22,50 @@ typedef struct {
   int relu;
 } Product;
 
-/* Row i of the result, `width` columns at a time. With a constant width, compilers keep the sums
-   in vector registers. */
-#define FL_TILES(type, width) \
-  for (; j + width <= p->n && (width == 1 || p->b_column == 1); j += width) { \
-    const type *a = (const type *)p->a + (p->a_rows ? p->a_rows[i] : i * p->a_row); \
-    const type *b = (const type *)p->b + j * p->b_column, *bias = p->bias; \
-    type *c = (type *)p->c + i * p->c_row + j * p->c_column, sums[width] = {0}; \
-    for (int64_t k = 0; k < p->k; k++) { \
-      const type x = a[p->a_columns ? p->a_columns[k] : k * p->a_column]; \
-      const type *row = b + k * p->b_row; \
-      for (int t = 0; t < width; t++) sums[t] += x * row[t]; \
-    } \
-    for (int t = 0; t < width; t++) { \
-      const type sum = bias ? sums[t] + bias[j + t] : sums[t]; \
-      c[t * p->c_column] = p->relu && sum <= 0 ? 0 : sum; \
-    } \
-  }
+#define FL_A(a, p, row, column) \
+  (a)[((p)->a_rows ? (p)->a_rows[row] : (row) * (p)->a_row) + \
+      ((p)->a_columns ? (p)->a_columns[column] : (column) * (p)->a_column)]
 
+/* Adds four weighted rows of b to c. A count in eights lets compilers vectorise this at -O2. */
+static void fl_add_rows(float *restrict c, const float *restrict b, int64_t b_row, int64_t eights,
+                        float w, float x, float y, float z) {
+  for (int64_t j = 0; j < eights * 8; j++)
+    c[j] += (w * b[j] + x * b[b_row + j]) + (y * b[2 * b_row + j] + z * b[3 * b_row + j]);
+}
+
+/* The rows of c are dense. */
 static void fl_matmul(const Product *p) {
+  const float *a = p->a, *b = p->b, *bias = p->bias;
+  const int64_t eights = p->b_column == 1 ? p->n / 8 : 0, wide = eights * 8;
   for (int64_t i = 0; i < p->m; i++) {
-    int64_t j = 0;
-    FL_TILES(float, 32)
-    FL_TILES(float, 16)
-    FL_TILES(float, 4)
-    FL_TILES(float, 1)
+    float *c = (float *)p->c + i * p->c_row;
+    int64_t k = 0;
+    for (int64_t j = 0; j < p->n; j++) c[j] = bias ? bias[j] : 0;
+    for (; wide && k + 4 <= p->k; k += 4)
+      fl_add_rows(c, b + k * p->b_row, p->b_row, eights, FL_A(a, p, i, k), FL_A(a, p, i, k + 1),
+                  FL_A(a, p, i, k + 2), FL_A(a, p, i, k + 3));
+    for (; wide && k < p->k; k++) {
+      const float x = FL_A(a, p, i, k);
+      for (int64_t j = 0; j < wide; j++) c[j] += x * b[k * p->b_row + j];
+    }
+    for (int64_t j = wide; j < p->n; j++) {
+      float sum = c[j];
+      for (k = 0; k < p->k; k++) sum += FL_A(a, p, i, k) * b[k * p->b_row + j * p->b_column];
+      c[j] = sum;
+    }
+    if (p->relu)
+      for (int64_t j = 0; j < p->n; j++) c[j] = c[j] <= 0 ? 0 : c[j];
   }
 }
 
 static void fl_matmul_double(const Product *p) {
-  for (int64_t i = 0; i < p->m; i++) {
-    int64_t j = 0;
-    FL_TILES(double, 1)
-  }
+  const double *a = p->a, *b = p->b;
+  for (int64_t i = 0; i < p->m; i++)
+    for (int64_t j = 0; j < p->n; j++) {
+      double sum = 0;
+      for (int64_t k = 0; k < p->k; k++) sum += FL_A(a, p, i, k) * b[k * p->b_row + j * p->b_column];
+      ((double *)p->c)[i * p->c_row + j] = sum;
+    }
 }
 
 /* By its bits, which -ffast-math cannot assume away. */

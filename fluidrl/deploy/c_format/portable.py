@@ -25,17 +25,12 @@ def portable(lines: list[str]) -> list[str]:
 def support_for(code: str) -> list[str]:
     """Only the definitions that `code` needs, since compilers warn of unused ones."""
     paragraphs = Path(__file__).with_name("portable.c").read_text("ascii").split("\n\n")
-    # libm's tanhf would take most of a small policy's time.
+    # libm's tanhf would take most of a small policy's time. The back end's macros are not C99.
     shared = (C_FOLDER / "vector_math.h").read_text("utf-8").split("\n\n")
-    paragraphs += [text for text in shared if _defined_by(text) == "fl_tanhf"]
+    paragraphs += [text for text in shared if "#define" not in text]
     needed: list[str] = []
     for text in reversed(paragraphs):
-        name = _defined_by(text)
-        if name and any(re.search(rf"\b{name}\b", user) for user in (code, *needed)):
+        names = {"".join(groups) for groups in _DEFINED_NAME.findall(text)}
+        if names & set(re.findall(r"\w+", "\n".join([code, *needed]))):
             needed.insert(0, text.strip().encode("ascii", "replace").decode() + "\n")
     return needed
-
-
-def _defined_by(paragraph: str) -> str | None:
-    match = _DEFINED_NAME.search(paragraph)
-    return match and match[match.lastindex or 0]

@@ -17,7 +17,7 @@ from fluidrl.runtime.native.scalars import C_TYPES, literal
 from fluidrl.runtime.native.schedule import Step
 from fluidrl.runtime.native.translate import translate
 
-_ALIGNMENT = 32
+_ALIGNMENT = 32  # as in fl_aligned
 _VALUES_PER_LINE = 6
 
 

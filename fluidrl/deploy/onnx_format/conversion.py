@@ -30,8 +30,22 @@ paddle2onnx.export(*sys.argv[1:], opset_version={OPSET}, optimize_tool=None)
 """
 
 
+def _copy(x: Any) -> Any:
+    # paddle2onnx turns `assign` into three ops, which cost time and cannot take bytes.
+    return kernels.reshape(x, [0] * len(x.shape))
+
+
 class _Convertible(Replay):
     """Other spellings of the ops that paddle2onnx refuses or gets wrong."""
+
+    def __init__(self, plan: Plan, keep_nan: bool) -> None:
+        super().__init__(plan, keep_nan)
+        self.differentiates = any(op.kind == "gradients" for op in plan.ops)
+
+    def _identity(self, op: Op, x: Any) -> Any:
+        return _copy(x) if self.differentiates else x
+
+    _write = _by_mode = _stop_gradient = _identity
 
     def filled(self, variable: Variable, number: float) -> Any:
         if variable.dtype != "uint8":
@@ -47,7 +61,22 @@ class _Convertible(Replay):
         return kernels.relu(x) + kernels.log1p(kernels.exp(-kernels.abs(x)))
 
     def _floor_divide(self, op: Op, x: Any, y: Any) -> Any:
-        return kernels.divide(x - kernels.remainder(x, y), y)
+        def estimate(multiple: Any) -> Any:
+            ratio = paddle.cast(multiple, "float64") / paddle.cast(y, "float64")
+            return paddle.cast(ratio, op.outputs[0].dtype)
+
+        # paddle2onnx would divide in float32. The second term mends what float64 loses.
+        multiple = x - kernels.remainder(x, y)
+        rough = estimate(multiple)
+        return rough + estimate(multiple - rough * y)
+
+    def _matmul(self, op: Op, x: Any, y: Any) -> Any:
+        if op.outputs[0].dtype != "float64":
+            return super()._matmul(op, x, y)
+        lead = "b" * (op.outputs[0].ndim - 2)
+        left = "ki" if op.attrs["transpose_x"] else "ik"
+        right = "jk" if op.attrs["transpose_y"] else "kj"
+        return paddle.einsum(f"{lead}{left},{lead}{right}->{lead}ij", x, y)
 
     def _flip(self, op: Op, x: Any) -> Any:
         wide = paddle.cast(x, "int32") if op.outputs[0].dtype == "bool" else x
@@ -57,11 +86,34 @@ class _Convertible(Replay):
         return paddle.cast(wide, op.outputs[0].dtype)
 
 
+def _tidy(onnx: Any, plan: Plan, path: Path) -> None:
+    """Drop the unused constants, of which ONNX Runtime warns, and name the outputs."""
+    model = onnx.load(path)
+    graph = model.graph
+    used = {name for node in graph.node for name in node.input} | {x.name for x in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Constant" and node.output[0] not in used:
+            del graph.node[index]
+    names: dict[str, str] = {}
+    taken = {x.name for x in graph.input} | {name for node in graph.node for name in node.output}
+    for output, fetch in zip(graph.output, plan.fetches, strict=False):
+        if fetch.name not in taken and output.name not in names:
+            names[output.name] = fetch.name
+            taken.add(fetch.name)
+    for node in graph.node:
+        for ends in (node.input, node.output):
+            ends[:] = [names.get(name, name) for name in ends]
+    for value in (*graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    onnx.save(model, path)
+
+
 def convert(plan: Plan, target: Path) -> None:
+    onnx = import_extra("onnx", "onnx")
     if importlib.util.find_spec("paddle2onnx") is None:
         import_extra("paddle2onnx", "onnx")
     with tempfile.TemporaryDirectory(prefix="fluidrl-") as folder:
-        paddle_format.write(plan, Path(folder), _Convertible)
+        paddle_format.write(plan, Path(folder), _Convertible, _copy)
         files = [paddle_format.PROGRAM, paddle_format.WEIGHTS, str(target.absolute())]
         # In a process of its own, because it aborts when it meets an op that it does not know.
         done = subprocess.run(
@@ -78,3 +130,4 @@ def convert(plan: Plan, target: Path) -> None:
             f"paddle2onnx cannot convert this program: {' '.join(causes) or 'it crashed.'} "
             "Use the paddle format."
         )
+    _tidy(onnx, plan, target)
