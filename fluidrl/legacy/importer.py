@@ -47,7 +47,11 @@ class _DeferredPaddle:
                 return
             self.started = True
             assert self._loader is not None
-            self._loader.exec_module(self.module)
+            try:
+                self._loader.exec_module(self.module)
+            except BaseException:
+                self.started = False  # an interrupted import can be tried again
+                raise
             if self._static:
                 self.module.enable_static()
 

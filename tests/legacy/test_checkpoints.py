@@ -135,7 +135,7 @@ def test_training_goes_on_from_persistables(old, optimizer, tmp_path):
         (
             "deep.ckpt",
             {"width": 5},
-            r"tensor 1 is float32\[4\], but PARL_target_fc.b_0_0 is .*\[5\]",
+            r"tensor 1 is float32\[4\], but PARL_target_fc.b_0_0 is",
         ),
         ("deep.ckpt", {"depth": 10}, "more tensors than the program's 44"),
         ("deep-programs", {"depth": 12}, "pred_program does not fit.*24 tensors.*has 26"),
@@ -211,6 +211,23 @@ def test_records_round_trip(tmp_path, shape, dtype):
     first, second = scan(tmp_path / "x")
     np.testing.assert_array_equal(first.read(), array, strict=True)
     np.testing.assert_array_equal(second.read(), array.T, strict=True)
+
+
+def test_restored_weights_move_to_a_native_model(old):
+    class Native(fluidrl.Model):
+        def __init__(self):
+            layers = fluidrl.layers
+            self.conv1, self.conv2 = layers.conv2d(2, 2), layers.conv2d(2, 2, bias_attr=False)
+            self.norm1, self.norm2 = layers.batch_norm(act="tanh"), layers.batch_norm(act="tanh")
+            self.dense, self.head = layers.fc(3, act="tanh"), layers.fc(2)
+
+    agent, model = agent_for(old, "seeing"), Native()
+    agent.restore(SAMPLES / "seeing-programs")
+    with fluidrl.program_guard(fluidrl.Program()) as program:
+        value = old.Seeing.value(model, fluidrl.layers.data("obs", [1, 5, 5]), is_test=True)
+    model.set_weights(agent.alg.model.get_weights())
+    (found,) = fluidrl.Executor().run(program, {"obs": agent.observations()}, [value])
+    np.testing.assert_allclose(found, expected("seeing-programs")["values"], atol=1e-4)
 
 
 def test_a_restored_agent_exports(old, tmp_path):

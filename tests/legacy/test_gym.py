@@ -64,6 +64,11 @@ def test_retired_ids(name, needs, shape, limit):
     np.testing.assert_array_equal(*runs)
 
 
+def test_a_tabular_environment_needs_no_reset():
+    env = gym.make("CliffWalking-v0")
+    assert (env.s, env.nS, env.step(0)[0]) == (36, 48, 24)
+
+
 def test_an_unknown_id_is_named():
     with pytest.raises(gym.error.UnregisteredEnv, match=r"'CartPol-v0'.*'CartPole-v0'"):
         gym.make("CartPol-v0")

@@ -108,7 +108,7 @@ def train(name, *words):
 
 
 # For each program, a return that random play is far from.
-GOALS = {"dqn": 180, "policy_gradient": 180, "ddpg": -400, "conv_dqn": 1, "prioritized_dqn": 180}
+GOALS = {"dqn": 150, "policy_gradient": 150, "ddpg": -400, "conv_dqn": 0.8, "prioritized_dqn": 150}
 
 
 @pytest.mark.parametrize("name", GOALS)

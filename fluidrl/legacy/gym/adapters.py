@@ -26,6 +26,8 @@ def old_step(observation: Any, reward: Any, terminated: Any, truncated: Any, inf
 class FromGymnasium(Env):
     """Attributes such as `state` and `gravity` are read from, and written to, the real one."""
 
+    _started: bool
+
     def __init__(self, env: Any) -> None:
         base = env.unwrapped
         vars(self).update(_env=env, _base=base, _started=False, _next_seed=None)
@@ -38,6 +40,8 @@ class FromGymnasium(Env):
         # Gymnasium's own environments work with the old generator, so old seeds keep their runs.
         self._shares_generator = type(base).__module__.startswith("gymnasium.")
         self.np_random = seeding.np_random()[0]
+        if type(base).__module__.startswith("gymnasium.envs.toy_text"):
+            FromGymnasium.reset(self)  # Gym's tabular environments were ready once made
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_base" not in vars(self):
@@ -60,8 +64,8 @@ class FromGymnasium(Env):
     def _is_state(self, name: str) -> bool:
         if hasattr(type(self), name):
             return False
-        # Some environments create these two only at their first reset.
-        return name in ("state", "s") or hasattr(self._base, name)
+        # Some environments create `state` only at their first reset.
+        return name == "state" or hasattr(self._base, name)
 
     def seed(self, seed: int | None = None) -> list[int]:
         self.np_random, seed = seeding.np_random(seed)
@@ -74,7 +78,10 @@ class FromGymnasium(Env):
         return self._env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> Step:
-        return old_step(*self._env.step(action))
+        result = old_step(*self._env.step(action))
+        if "lives" in result[3]:
+            result[3]["ale.lives"] = result[3]["lives"]  # its name in Gym's Atari games
+        return result
 
     def render(self, mode: str = "human", close: bool = False) -> Any:
         modes = self.metadata["render.modes"]
@@ -90,7 +97,7 @@ class FromGymnasium(Env):
         return self._draw(mode)
 
     def _draw(self, mode: str) -> Any:
-        if not self._started and all(getattr(self._base, n, None) is None for n in ("state", "s")):
+        if not self._started and getattr(self._base, "state", None) is None:
             # There is nothing to draw before a reset. This one leaves the seeded run as it was.
             before = self.np_random.get_state()
             self._env.reset()
@@ -118,7 +125,7 @@ def old_class(module: str, entry_point: str) -> type[FromGymnasium]:
 
 
 class ToGymnasium(gymnasium.Env):
-    """An old-style environment that Gymnasium's wrappers, and `fluidrl.train`, can use."""
+    """An old-style environment that Gymnasium's wrappers and `fluidrl.train` can use."""
 
     def __init__(self, env: Any) -> None:
         self.old = env

@@ -43,7 +43,8 @@ class Box(Space, modern.Box):
         def bound(value: Any) -> Any:
             # Gymnasium warns about float64 bounds, which were the usual way to write them.
             exact = np.ndim(value) == 0 or np.dtype(dtype).kind != "f"
-            return value if exact else np.asarray(value, dtype)
+            with np.errstate(over="ignore"):
+                return value if exact else np.asarray(value, dtype)
 
         modern.Box.__init__(self, bound(low), bound(high), shape, dtype)
 

@@ -28,7 +28,7 @@ class ArgumentError(ValueError, AssertionError):
 
 def action_mapping(model_output_act: Any, low_bound: Any, high_bound: Any) -> Any:
     """Map actions in [-1, 1] to the bounds. One that rounding put just outside is clipped."""
-    action = np.asarray(model_output_act)
+    action = np.asanyarray(model_output_act)
     if not np.all(np.abs(action) <= 1 + _ROUNDING):
         raise ArgumentError(f"action_mapping takes actions between -1 and 1, not {action}.")
     if not np.all(np.greater(high_bound, low_bound)):
