@@ -148,11 +148,11 @@ class Replay:
 
     _write = _by_mode = _stop_gradient = _identity
 
-    def _checked_index(self, op: Op, index: Any) -> Any:
+    def _checked_index(self, op: Op, index: Any, last: Any = None) -> Any:
         if all(check.op is not op for check in self.plan.late_checks):
             return index
         # Keeps the kernels safe until the run ends and the index is judged.
-        last = self.size(op.attrs["bound"] - 1)
+        last = self.size(op.attrs["bound"] - 1) if last is None else last
         return kernels.maximum(kernels.minimum(index, last), self.size(0))
 
     def _cast(self, op: Op, x: Any) -> Any:

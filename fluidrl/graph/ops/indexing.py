@@ -9,7 +9,7 @@ import numpy as np
 from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import is_float, promote
 from fluidrl.graph.ops.shaping import END, flip, reshape, slice_axis, unsqueeze
-from fluidrl.graph.ops.values import as_variable, cast, emit, full, may_equal
+from fluidrl.graph.ops.values import as_variable, cast, emit, full, length, may_equal
 from fluidrl.graph.program import Variable
 from fluidrl.graph.sizes import Size, describe
 
@@ -20,7 +20,9 @@ def checked_index(value: Any, bound: Size, what: str) -> Variable:
     if is_float(index.dtype):
         raise BuildError(f"{what}: the index must hold whole numbers, but it is {index!r}.")
     index = cast(index, "int64")
-    return emit("checked_index", [index], index.sizes, "int64", bound=bound, what=what)
+    # A bound that depends on the batch is an input, so that every back end can compute with it.
+    inputs = [index] if isinstance(bound, int) else [index, length(bound - 1, "int64")]
+    return emit("checked_index", inputs, index.sizes, "int64", bound=bound, what=what)
 
 
 def gather(x: Variable, index: Variable) -> Variable:
