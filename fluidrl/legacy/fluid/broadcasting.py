@@ -5,23 +5,28 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 from fluidrl.errors import BuildError
-from fluidrl.graph import Variable, ops
+from fluidrl.graph import Parameter, Variable, ops
 from fluidrl.graph.dtypes import is_float
-from fluidrl.graph.operand import Operand
 from fluidrl.graph.sizes import Dim, Shape, describe
 from fluidrl.legacy.fluid.core import LegacyWarning
 
 # The note on an op that pairs every row with every other.
 PAIRS_ROWS = "pairs_rows"
+_Typed = Variable | Parameter
+
+
+def is_library_code(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith("fluidrl.")
 
 
 def warn(message: str) -> None:
     """Warn at the line of the user's program."""
     frame, level = sys._getframe(), 1
-    while frame.f_back is not None and frame.f_globals["__name__"].startswith("fluidrl."):
+    while frame.f_back is not None and is_library_code(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LegacyWarning, stacklevel=level)
 
@@ -77,22 +82,27 @@ def elementwise(kind: str, left: Any, right: Any, axis: int = -1) -> Variable:
 
 
 def _binary(kind: str, x: Any, y: Any) -> Variable:
-    result = ops.binary(kind, x, y)
-    dtypes = [value.dtype for value in (x, y) if isinstance(value, Operand)]
-    if kind != "divide" or any(is_float(dtype) or dtype == "bool" for dtype in dtypes):
-        return result
-    if any(isinstance(value, float) and not value.is_integer() for value in (x, y)):
-        return result
-    # Whole numbers divide as in C.
-    return ops.cast(ops.binary(kind, ops.cast(x, "float64"), ops.cast(y, "float64")), dtypes[0])
+    """As in C, whole numbers divide towards zero, and their remainder has the sign of `x`."""
+    if kind not in ("divide", "floor_divide", "remainder") or not (_is_whole(x) and _is_whole(y)):
+        result = ops.binary(kind, x, y)
+        return ops.stop_gradient(result) if kind == "remainder" else result
+    dtype = (x if isinstance(x, _Typed) else y).dtype
+    top, bottom = ops.cast(x, "float64"), ops.cast(y, "float64")
+    if kind == "remainder":
+        return ops.cast(ops.unary("sign", top) * (abs(top) % abs(bottom)), dtype)
+    return ops.cast(top / bottom, dtype)
+
+
+def _is_whole(value: Any) -> bool:
+    return value.dtype.startswith("int") if isinstance(value, _Typed) else isinstance(value, int)
 
 
 def operator(kind: str, left: Any, right: Any) -> Variable:
     """`left + right` and the like: the right operand takes the type of the left."""
-    own = left if isinstance(left, Operand) else right
+    own = left if isinstance(left, _Typed) else right
     # A flag that is declared bool is often fed as floats, so it never narrows the other side.
     if own.dtype != "bool":
-        if isinstance(left, Operand) and isinstance(right, Operand):
+        if isinstance(left, _Typed) and isinstance(right, _Typed):
             right = ops.cast(right, own.dtype)
         elif not is_float(own.dtype):
             left, right = (_whole_if_possible(value) for value in (left, right))

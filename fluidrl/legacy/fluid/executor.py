@@ -53,18 +53,17 @@ class Executor:
             feed = _merged(feed)
         for reader in program.readers:
             feed = reader.completed(feed)
-        if program.has_loose_feeds:
-            results = self.native.run(program, loosened(program, feed), fetch_list)
-        else:
+        results = None
+        if not program.has_loose_feeds:
             try:
                 results = self.native.run(program, feed, fetch_list)
             except IndexRangeError:
                 raise
             except FeedError:
-                results = None
-            if results is None:
-                results = self.native.run(program, loosened(program, feed), fetch_list)
-                program.has_loose_feeds = True
+                pass
+        if results is None:
+            results = self.native.run(program, loosened(program, feed), fetch_list)
+            program.has_loose_feeds = True
         return [result.view(OneElement) if result.size == 1 else result for result in results]
 
     def close(self) -> None:
@@ -83,7 +82,7 @@ def _source(program: Any) -> Program:
 def _prepare(program: Program, scope: Scope, fetch_list: Any) -> bool:
     """Do a start-up program's work, and say whether there is anything more to run."""
     if program.initializers:
-        start(program, scope, may_reset=not program.ops)
+        start(program, scope)
     if not program.ops and not fetch_list:
         return False
     claim(program.parameters(), scope)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ class OneElement(np.ndarray):
     def __int__(self) -> int:
         return int(self.item())
 
-    def __array_wrap__(  # type: ignore[override]
+    def __array_wrap__(
         self, array: np.ndarray, context: Any = None, return_scalar: bool = False
     ) -> Any:
         plain = np.asarray(array)
@@ -42,7 +43,7 @@ class OneElement(np.ndarray):
 
 
 def _declared_shape(declared: Variable, array: np.ndarray) -> np.ndarray:
-    """Add or drop axes of length 1. Any other mismatch is left for the run to name."""
+    """Add or drop axes of length 1, or flatten each row. The run names any other mismatch."""
     lengths, shape = [n for n in array.shape if n != 1], list(declared.shape)
     if array.ndim == len(shape) or shape.count(-1) > 1:
         return array
@@ -50,6 +51,8 @@ def _declared_shape(declared: Variable, array: np.ndarray) -> np.ndarray:
         candidate = [batch if n == -1 else n for n in shape]
         if [n for n in candidate if n != 1] == lengths:
             return array.reshape(candidate)
+    if array.ndim > 2 and shape == [-1, math.prod(array.shape[1:])]:
+        return array.reshape(shape)
     return array
 
 

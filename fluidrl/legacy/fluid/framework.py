@@ -41,7 +41,7 @@ def _operator(kind: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
         # The library's own formulas are written for the native rules.
-        is_native = sys._getframe(1).f_globals.get("__name__", "").startswith("fluidrl.")
+        is_native = broadcasting.is_library_code(sys._getframe(1))
         return in_program(ops.binary if is_native else broadcasting.operator)(kind, *operands)
 
     return method
@@ -96,6 +96,7 @@ class Program(graph.Program):
         # As a start-up program: how each weight starts, and those that it has yet to start.
         self.initializers: dict[graph.Parameter, Initializer] = {}
         self.unstarted: list[graph.Parameter] = []
+        self.started_for_agent: list[graph.Parameter] = []
         # The scope in which the next run needs no preparation.
         self.ready_in: Scope | None = None
         self.has_loose_feeds = False

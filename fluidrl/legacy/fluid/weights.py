@@ -115,13 +115,16 @@ def require_in_scope(program: Program, scope: Scope) -> None:
             )
 
 
-def start(startup: Program, scope: Scope, *, may_reset: bool) -> None:
+def start(startup: Program, scope: Scope, *, for_agent: bool = False) -> None:
     """Start the weights that were declared since the last run, and leave the others alone.
 
-    A run with nothing new to start can only be meant as a reset, and draws everything again.
+    A run with nothing new to start is a reset. The first after an agent is made draws that agent's
+    weights again, since many agents run it themselves; any other draws everything again.
     """
-    chosen = startup.unstarted or (list(startup.initializers) if may_reset else [])
-    startup.unstarted = []
+    chosen = startup.unstarted
+    if not (chosen or for_agent or startup.ops):
+        chosen = startup.started_for_agent or list(startup.initializers)
+    startup.unstarted, startup.started_for_agent = [], chosen if for_agent else []
     claim(chosen, scope)
     homes = {getattr(getattr(weight, "owner", weight), "scope", None) for weight in chosen}
     if homes - {None} and not any(home and scope.sees(home) for home in homes):

@@ -18,10 +18,10 @@ class Agent(agents.Agent):
         self.alg = self.algorithm = algorithm
         self.gpu_id, self.place = -1, fluid.CPUPlace()
         self.fluid_executor = fluid.Executor(self.place)
-        vars(self).setdefault("executor", self.fluid_executor.native)
+        self.executor = getattr(self, "executor", self.fluid_executor.native)
         remember(self)
         self.build_program()
-        start(fluid.default_startup_program(), fluid.global_scope(), may_reset=False)
+        start(fluid.default_startup_program(), fluid.global_scope(), for_agent=True)
 
     def get_weights(self, *args: Any, **kwargs: Any) -> Any:
         return self.alg.get_weights(*args, **kwargs)

@@ -66,7 +66,8 @@ class Algorithm(algorithms.Algorithm):
 
     def set_weights(self, weights: Any, model_ids: Collection[str] | None = None) -> None:
         """Take what `get_weights` gives. If any part does not fit, nothing changes."""
-        targets, values = {}, []
+        targets: dict[str, Any] = {}
+        values: list[Any] = []
         for path, model, given in _paired(self._models(model_ids), weights, ""):
             named = model.named_parameters()
             if not isinstance(given, list | tuple) or len(given) != len(named):

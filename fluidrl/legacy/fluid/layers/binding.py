@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,13 @@ _DEFAULTS = {
     **dict.fromkeys(("normalize", "approximate", "is_distributed"), False),
     **{"ignore_index": -100, "data_format": "NCHW"},
 }
+
+
+def package_names(name: str) -> Any:
+    """A submodule's `__getattr__`, for imports such as `from paddle.fluid.layers.nn import fc`."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(sys.modules[str(__package__)], name)
 
 
 def refuse_unless(layer: str, **pairs: tuple[Any, Any]) -> None:

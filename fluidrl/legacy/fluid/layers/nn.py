@@ -14,7 +14,7 @@ from fluidrl.layers.activations import activation
 from fluidrl.layers.base import one_of
 from fluidrl.legacy.fluid import broadcasting
 from fluidrl.legacy.fluid.framework import in_program
-from fluidrl.legacy.fluid.layers.binding import bound
+from fluidrl.legacy.fluid.layers.binding import bound, package_names
 
 
 def elementwise(kind: str) -> Callable[..., Variable]:
@@ -37,17 +37,19 @@ def smooth_l1(
     x: Any, y: Any, inside_weight: Any = None, outside_weight: Any = None, sigma: float = 1.0
 ) -> Variable:
     error = ops.as_variable(x) - y
-    error = error if inside_weight is None else error * inside_weight
+    error = error if inside_weight is None else error * ops.stop_gradient(inside_weight)
     losses = sigma**2 * layers.huber_loss(error, 0.0, sigma**-2)
-    losses = losses if outside_weight is None else losses * outside_weight
+    losses = losses if outside_weight is None else losses * ops.stop_gradient(outside_weight)
     return ops.reduce("sum", layers.flatten(losses), 1, keep_dim=True)
 
 
 def log_loss(input: Any, label: Any, epsilon: float = 1e-4) -> Variable:
+    label = ops.stop_gradient(label)
     return -label * layers.log(input + epsilon) - (1.0 - label) * layers.log(1.0 - input + epsilon)
 
 
 def kldiv_loss(x: Any, target: Any, reduction: str = "mean") -> Variable:
+    target = ops.stop_gradient(target)
     counted = target > 0.0
     losses = ops.where(counted, target * (layers.log(ops.where(counted, target, 1.0)) - x), 0.0)
     if one_of(reduction, ("none", "mean", "sum", "batchmean"), "reduction") == "none":
@@ -57,10 +59,27 @@ def kldiv_loss(x: Any, target: Any, reduction: str = "mean") -> Variable:
     return ops.mean(losses) if reduction == "mean" else ops.reduce("sum", losses)
 
 
+def cross_entropy(input: Any, label: Any, soft_label: bool = False) -> Variable:
+    """As in fluid's other cross entropies, no gradient flows into the label."""
+    return layers.cross_entropy(
+        input, ops.stop_gradient(label) if soft_label else label, soft_label
+    )
+
+
+def sigmoid_cross_entropy_with_logits(x: Any, label: Any) -> Variable:
+    return layers.sigmoid_cross_entropy_with_logits(x, ops.stop_gradient(label))
+
+
+def topk(input: Any, k: int) -> tuple[Variable, Variable]:
+    values, positions = layers.topk(input, k)
+    values.stop_gradient = True
+    return values, positions
+
+
 def softmax_with_cross_entropy(
     logits: Any, label: Any, soft_label: bool = False, return_softmax: bool = False
 ) -> Any:
-    loss = layers.softmax_with_cross_entropy(logits, label, soft_label)
+    loss = layers.softmax_with_cross_entropy(logits, ops.stop_gradient(label), soft_label)
     return (loss, layers.softmax(logits)) if return_softmax else loss
 
 
@@ -88,7 +107,7 @@ def reduce_prod(input: Any, dim: Any = None, keep_dim: bool = False) -> Variable
 
 
 def clip_by_norm(x: Any, max_norm: float) -> Variable:
-    return GradientClipByNorm(max_norm)([ops.as_variable(x)])[0]
+    return GradientClipByNorm(max_norm)([ops.stop_gradient(x)])[0]
 
 
 def cos_sim(X: Any, Y: Any) -> Variable:
@@ -110,14 +129,6 @@ def stanh(x: Any, scale_a: float = 0.67, scale_b: float = 1.7159) -> Variable:
 
 def soft_relu(x: Any, threshold: float = 40.0) -> Variable:
     return layers.softplus(ops.clip(x, -threshold, threshold))
-
-
-def round(x: Any) -> Variable:
-    """Halves go away from zero."""
-    nearest = layers.round(x)
-    return ops.where(
-        layers.abs(x - nearest) == 0.5, layers.round(x + 0.5 * layers.sign(x)), nearest
-    )
 
 
 class Normal(layers.Normal):
@@ -149,3 +160,6 @@ class Uniform:
     @in_program
     def entropy(self) -> Variable:
         return layers.log(self.high - self.low)
+
+
+__getattr__ = package_names

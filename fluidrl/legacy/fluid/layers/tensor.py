@@ -15,6 +15,7 @@ from fluidrl.graph.dtypes import dtype_name
 from fluidrl.graph.sizes import Size, product, total
 from fluidrl.layers.activations import activation
 from fluidrl.legacy.fluid.broadcasting import pinned
+from fluidrl.legacy.fluid.layers.binding import package_names
 from fluidrl.legacy.unsupported import unsupported
 
 
@@ -113,13 +114,6 @@ def reshape(x: Any, shape: Any, act: Any = None) -> Variable:
     return activation(act)(ops.identity(ops.reshape(value, target)))
 
 
-def squeeze(input: Any, axes: Sequence[int]) -> Variable:
-    """An axis that is longer than 1 stays."""
-    x = ops.as_variable(input)
-    chosen = [axis for axis in ops.as_axes(axes, x.ndim, "squeeze") if x.shape[axis] in (1, -1)]
-    return layers.squeeze(x, chosen) if chosen or not axes else ops.identity(x)
-
-
 def concat(input: Sequence[Any], axis: int = 0) -> Variable:
     parts = [ops.as_variable(x) for x in (input if isinstance(input, Sequence) else [input])]
     if len({part.ndim for part in parts}) == 1:
@@ -172,6 +166,11 @@ def pad(x: Any, paddings: Sequence[int], pad_value: float = 0.0) -> Variable:
     return value
 
 
+def gather(input: Any, index: Any, overwrite: bool = True) -> Variable:
+    """The gradients of a row that is taken several times always add up."""
+    return layers.gather(input, index)
+
+
 def gather_nd(input: Any, index: Any) -> Variable:
     x, positions = ops.as_variable(input), ops.as_variable(index)
     depth, flat = positions.shape[-1], ops.full((1,), 0, "int64")
@@ -199,4 +198,9 @@ def argsort(input: Any, axis: int = -1, descending: bool = False) -> tuple[Varia
     order[axis], order[-1] = order[-1], order[axis]
     sign = 1 if descending else -1
     values, positions = layers.topk(ops.transpose(x, order) * sign, x.shape[axis])
-    return ops.transpose(values * sign, order), ops.transpose(positions, order)
+    values = ops.transpose(values * sign, order)
+    values.stop_gradient = True
+    return values, ops.transpose(positions, order)
+
+
+__getattr__ = package_names

@@ -119,7 +119,7 @@ def fc(
     given = param_attr if isinstance(param_attr, list | tuple) else [param_attr] * len(inputs)
     if not inputs or len(given) != len(inputs):
         raise BuildError(f"fc: {len(inputs)} inputs, but {len(given)} entries in param_attr.")
-    parts = []
+    parts: list[Variable] = []
     for x, attr in zip(inputs, given, strict=True):
         weight, bias = named(attr), None if parts else named(bias_attr, "b")
         layer = layers.fc(size, num_flatten_dims, spec(weight), spec(bias))

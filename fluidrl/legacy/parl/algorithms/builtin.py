@@ -27,7 +27,8 @@ def takes_hyperparas(constructor: Constructor) -> Constructor:
     @functools.wraps(constructor)
     def wrapper(self: Any, *args: Any, hyperparas: Any = None, **kwargs: Any) -> None:
         if len(args) == 2 and isinstance(args[1], dict):
-            args, hyperparas = args[:1], args[1]
+            hyperparas = args[1]
+            args = args[:1]
         for key, value in (hyperparas or {}).items():
             if (name := "act_dim" if key == "action_dim" else key) in known:
                 kwargs.setdefault(name, value)
