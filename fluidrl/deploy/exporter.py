@@ -14,19 +14,15 @@ from fluidrl.deploy.manifest import require_replaceable, write_manifest
 from fluidrl.deploy.policy import Policy
 from fluidrl.deploy.probes import Feeds, agent_probes, program_probes
 from fluidrl.deploy.signature import describe_plan
-from fluidrl.errors import BuildError, FeedError, SettingsError, StorageError
+from fluidrl.deploy.verification import Reference
+from fluidrl.errors import BuildError, SettingsError, StorageError
 from fluidrl.experience import space_to_json
 from fluidrl.graph import Program, ops, program_guard
 from fluidrl.graph.plan import Plan
-from fluidrl.runtime import Executor
 from fluidrl.storage import atomic_folder
 
 if TYPE_CHECKING:
     from fluidrl.agents.builtin import BuiltinAgent
-
-_TOLERANCE = 1e-4
-# Rounding may settle a near-tie between discrete choices either way.
-_SHARE_OF_TIES = 0.01
 
 
 def export_agent(
@@ -107,35 +103,14 @@ def _export(
     if options and format != "c":
         raise SettingsError(f"A prefix applies to the c format, not to {format}.")
     require_replaceable(path)
-    try:
-        executor = Executor("paddle")
-        expected = [executor.run(plan.program, feed, plan.fetches) for feed in probes]
-    except FeedError as error:
-        raise FeedError(
-            f"Cannot verify the export: {error} Pass a feed that the program takes as example=."
-        ) from error
+    reference = Reference(plan, probes)
     with atomic_folder(path, replace=True) as folder:
         written = writer.write(plan, folder, **options)
         write_manifest(folder, {"format": format, **describe_plan(plan), **written, **fields})
-        policy = Policy(folder)
-        results = [policy.run(feed) for feed in probes]
-        for index, fetch in enumerate(plan.fetches):
-            if not _agree([run[index] for run in results], [run[index] for run in expected]):
-                raise StorageError(
-                    f"The {format} export gives another {fetch.name!r} than its source program, "
-                    "so it was not written."
-                )
+        if name := reference.first_difference(Policy(folder).run):
+            raise StorageError(
+                f"The {format} export gives another {name!r} than its source program, "
+                "so it was not written."
+            )
         require_replaceable(path)
     return path
-
-
-def _agree(found: list[np.ndarray], expected: list[np.ndarray]) -> bool:
-    if [(a.shape, a.dtype) for a in found] != [(a.shape, a.dtype) for a in expected]:
-        return False
-    ours, theirs = np.concatenate(found, axis=None), np.concatenate(expected, axis=None)
-    if theirs.dtype.kind != "f":
-        return bool(np.mean(ours != theirs) <= _SHARE_OF_TIES)
-    # The median, since masking leaves a few huge values that would excuse any error.
-    finite = np.abs(theirs[np.isfinite(theirs)])
-    scale = float(np.clip(np.median(finite), 1, 100)) if finite.size else 1.0
-    return np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)

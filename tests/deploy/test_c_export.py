@@ -8,7 +8,7 @@ import pytest
 from agent_support import SCREEN
 from export_support import compile_c, documented, make_agent, observations_for, run_c
 from gymnasium import spaces
-from program_support import normal, weight
+from program_support import normal, run, weight
 from run_support import SAMPLES
 
 import fluidrl as fl
@@ -135,3 +135,13 @@ def test_the_documented_program_runs_on_what_the_command_exports(tmp_path):
     assert main(list(map(str, words))) == 0
     printed = run_c(documented("deploy.md", "c", "main"), [out], tmp_path)
     assert [int(printed)] == fl.load_policy(out).predict([[0.0, 0.1, 0.05, -0.2]]).tolist()
+
+
+def test_ties_that_rounding_settles_do_not_fail_the_verification(tmp_path):
+    with fl.program_guard(fl.Program()) as program:
+        x = layers.data("x", [40])
+        sums = [layers.reduce_sum(x, 1), (x @ weight(np.ones((40, 1))))[:, 0]]
+        winner = layers.cast(layers.argmax(layers.stack(sums, 1), 1), "float32")
+    policy = fl.load_policy(fl.export(program, tmp_path, "c", fetch_list=[winner]))
+    feed = {"x": normal(200, 40)}
+    assert np.mean(policy.predict(feed) != run(program, feed, [winner], "paddle")[0]) > 0.05

@@ -1,5 +1,6 @@
 """The HTTP service, in process and as a real server on loopback."""
 
+import asyncio
 import http.client
 import json
 import os
@@ -202,3 +203,11 @@ def test_the_command_explains_why_it_cannot_start(capsys):
         ]:
             assert main(["serve", *map(str, words)]) == 1
             assert message in capsys.readouterr().err
+
+
+def test_a_body_that_never_ends_is_given_up_on():
+    app = create_app(fl.load_policy(SAMPLE), body_seconds=1)
+    scope = {"type": "http", "method": "POST", "path": "/predict", "query_string": b""}
+    sent = asyncio.Queue()
+    asyncio.run(app({**scope, "headers": []}, asyncio.Event().wait, sent.put))
+    assert sent.get_nowait()["status"] == 408

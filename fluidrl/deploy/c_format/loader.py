@@ -18,7 +18,7 @@ from fluidrl.errors import CompileError, FeedError, IndexRangeError
 from fluidrl.runtime.native.toolchain import build
 
 # Passes a writable array to ctypes in a fraction of the time of `array.ctypes`.
-_pointer_to = (ctypes.c_char * 0).from_buffer
+_pointer_to: Any = (ctypes.c_char * 0).from_buffer
 
 _CALLER = """
 #include <stdlib.h>
