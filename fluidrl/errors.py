@@ -44,6 +44,14 @@ class TrainingError(FluidError, RuntimeError):
     """Training cannot go on, for example after a non-finite number."""
 
 
+class ActorError(TrainingError):
+    """A remote actor keeps failing. The error's note holds the actor's own traceback."""
+
+
+class ClusterError(FluidError, RuntimeError):
+    """Ray cannot be started or reached, or has no room for the actors."""
+
+
 class MissingExtraError(FluidError, ImportError):
     """An optional dependency is not installed."""
 

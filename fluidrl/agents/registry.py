@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from fluidrl.errors import SettingsError, nearest_match
 
@@ -14,10 +14,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
-    """`location` is `module:Class`, inside `fluidrl.agents`."""
+    """`location` is `module:Class`, inside `fluidrl.agents`.
+
+    `with_actors` says how the algorithm learns from remote actors, if it can.
+    """
 
     location: str
     description: str
+    with_actors: Literal["synchronous", "asynchronous"] | None = None
 
     @property
     def agent_type(self) -> type[BuiltinAgent]:
@@ -31,9 +35,12 @@ ALGORITHMS: dict[str, Entry] = {
     "pal": Entry("dqn:PALAgent", "Persistent advantage learning"),
     "dpp": Entry("dqn:DPPAgent", "Dynamic policy programming"),
     "pg": Entry("policy_gradient:PolicyGradientAgent", "Policy gradient with a learned baseline"),
-    "a2c": Entry("a2c:A2CAgent", "Advantage actor-critic"),
-    "ppo": Entry("ppo:PPOAgent", "Proximal policy optimisation: clipped or adaptive-KL loss"),
-    "impala": Entry("impala:IMPALAAgent", "Actor-critic with V-trace"),
+    "a2c": Entry("a2c:A2CAgent", "Advantage actor-critic", "synchronous"),
+    "a3c": Entry("a3c:A3CAgent", "A2C whose actors send gradients", "asynchronous"),
+    "ppo": Entry(
+        "ppo:PPOAgent", "Proximal policy optimisation: clipped or adaptive-KL loss", "synchronous"
+    ),
+    "impala": Entry("impala:IMPALAAgent", "Actor-critic with V-trace", "asynchronous"),
     "acer": Entry("acer:ACERAgent", "Actor-critic with experience replay and a trust region"),
     "pcl": Entry("pcl:PCLAgent", "Path consistency learning"),
     "ddpg": Entry("ddpg:DDPGAgent", "Deep deterministic policy gradient"),

@@ -1,6 +1,7 @@
 """Algorithms: losses and updates, written into the program being built."""
 
 from fluidrl.algorithms.a2c import A2C
+from fluidrl.algorithms.a3c import A3C
 from fluidrl.algorithms.acer import ACER, ContinuousACER
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.algorithms.ddpg import DDPG
@@ -23,6 +24,7 @@ __all__ = [
     "DPP",
     "PolicyGradient",
     "A2C",
+    "A3C",
     "PPO",
     "IMPALA",
     "DDPG",

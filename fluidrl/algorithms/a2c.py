@@ -82,8 +82,11 @@ class ActorCritic(Algorithm):
         """Record one step, given the policy loss, value loss and entropy of each row."""
         policy, value, entropy = map(self.reduce, terms)
         loss = policy + self.value_weight * value - self.entropy_weight * entropy
-        self.optimizer.minimize(loss, self.model.parameters())
+        self.minimize(loss)
         return Losses(loss, policy, value, entropy)
+
+    def minimize(self, loss: Variable) -> None:
+        self.optimizer.minimize(loss, self.model.parameters())
 
 
 class A2C(ActorCritic):

@@ -19,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides the config")
     add("--checkpoint-every", type=count, metavar="STEPS", help="0 saves only at the end")
     add_backend(parser)
+    add("--actors", type=count, metavar="N", help="collect in N Ray actors (a2c, a3c, impala, ppo)")
+    add("--ray-address", metavar="HOST:PORT", help="join this cluster; default: a local Ray")
     add("--resume", metavar="DIR", help="continue this run from its last checkpoint")
     add("--quiet", action="store_true", help="show no progress")
 
@@ -27,15 +29,15 @@ def run(args: argparse.Namespace) -> None:
     from fluidrl.training import resume, train
     from fluidrl.training.config import arrange, merge, parse_assignments, read_config
 
-    names = ("algorithm", "env", "steps", "seed", "checkpoint_every", "backend")
+    names = ("algorithm", "env", "steps", "seed", "checkpoint_every", "backend", "actors")
     flags = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     layer = merge(read_config(args.config), arrange(parse_assignments(args.set)), arrange(flags))
     if args.resume is None:
-        result = train(config=layer, out=args.out, quiet=args.quiet)
+        result = train(config=layer, out=args.out, ray_address=args.ray_address, quiet=args.quiet)
     elif args.out is not None:
         raise SettingsError("--resume continues a run in its own folder, so it takes no --out.")
     else:
-        result = resume(args.resume, quiet=args.quiet, **layer)
+        result = resume(args.resume, ray_address=args.ray_address, quiet=args.quiet, **layer)
     summary = result.summary
     line = (
         f"Trained {summary['env_steps']:,} steps and {summary['updates']:,} updates "

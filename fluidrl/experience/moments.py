@@ -67,6 +67,21 @@ class RewardScaler:
             self._mean += shift / self._count
             self._squares += shift * (value - self._mean)
 
+    def take_moments(self) -> np.ndarray:
+        """Hand over the statistics gathered so far, and start them afresh."""
+        moments = self.get_state()["moments"]
+        self._count, self._mean, self._squares = 0, 0.0, 0.0
+        return moments
+
+    def add_moments(self, moments: np.ndarray) -> None:
+        """Merge in the statistics of another scaler."""
+        count, mean, squares = moments.tolist()
+        if count:
+            shift, share = mean - self._mean, count / (self._count + count)
+            self._squares += squares + shift * shift * self._count * share
+            self._mean += shift * share
+            self._count += int(count)
+
     def __call__(self, rewards: np.ndarray) -> np.ndarray:
         if self._clip:
             rewards = np.clip(rewards, -self._clip, self._clip)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,28 @@ class Rollout:
             "marks": marks,
         }
         return {name: take_rows(arrays, slice(rows)) for name, arrays in groups.items()}
+
+    def pack(self) -> dict[str, Arrays]:
+        """A copy of a full rollout, without the successors that are also the next row."""
+        groups = self._filled(self.length)
+        del groups["next_observations"]
+        packed = {group: {n: a.copy() for n, a in groups[group].items()} for group in groups}
+        return packed | {"successors": take_rows(self.next_observations, self.trace_ends())}
+
+    def unpack(self, packs: Sequence[Mapping[str, Arrays]]) -> None:
+        """Fill this rollout with packed ones, whose environments stand side by side."""
+        groups, width = self._filled(self.length), self.rewards.shape[1] // len(packs)
+        successors = groups.pop("next_observations")
+        for group, arrays in groups.items():
+            for name, array in arrays.items():
+                np.concatenate([pack[group][name] for pack in packs], axis=1, out=array)
+        ends = self.trace_ends()
+        for name, array in successors.items():
+            array[:-1] = self.observations[name][1:]
+            for index, pack in enumerate(packs):
+                envs = slice(index * width, (index + 1) * width)
+                array[:, envs][ends[:, envs]] = pack["successors"][name]
+        self.filled = self.length
 
     def get_state(self) -> dict[str, Any]:
         """Views of the filled part, valid until the next `add`."""

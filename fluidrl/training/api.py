@@ -20,6 +20,7 @@ from fluidrl.training.config import (
     read_config,
     with_presets,
 )
+from fluidrl.training.distributed.learner import RemoteCollector
 from fluidrl.training.folder import RunFolder
 from fluidrl.training.loading import check_model, task_of
 from fluidrl.training.loop import Callback, Run, TrainResult
@@ -44,6 +45,8 @@ def train(
     eval_env: EnvSource | None = None,
     checkpoint_every: int | None = None,
     backend: str | None = None,
+    actors: int | None = None,
+    ray_address: str | None = None,
     quiet: bool = False,
     **overrides: Any,
 ) -> TrainResult:
@@ -52,7 +55,8 @@ def train(
     `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`.
     Arguments override `config` (a TOML file or a mapping), which overrides the presets. Any
     config key or algorithm setting can be a keyword argument. Each callback gets a `Progress` for
-    each logged row, and stops the run by returning False.
+    each logged row, and stops the run by returning False. `actors` moves the environments into
+    that many Ray actors, on this machine or on the cluster at `ray_address`.
     """
     if isinstance(settings, Settings):
         settings = settings.to_mapping()
@@ -63,6 +67,7 @@ def train(
         settings=settings,
         checkpoint_every=checkpoint_every,
         backend=backend,
+        actors=actors,
     )
     layer = merge(read_config(config), arrange({**overrides, **named}))
     if env is not None:
@@ -85,7 +90,7 @@ def train(
     if out is not None:
         RunFolder(out).require_unused()
     # The folder comes last, so that a run that cannot start leaves nothing behind.
-    with _prepared(chosen, Task(source, chosen.env_kwargs), eval_env, model) as run:
+    with _prepared(chosen, Task(source, chosen.env_kwargs), eval_env, model, ray_address) as run:
         name = f"{chosen.algorithm}-{task.name}"
         folder = RunFolder.fresh(name) if out is None else RunFolder(out)
         with DeferredSignals() as signals, folder.locked():
@@ -104,13 +109,16 @@ def resume(
     eval_env: EnvSource | None = None,
     checkpoint_every: int | None = None,
     backend: str | None = None,
+    actors: int | None = None,
+    ray_address: str | None = None,
     quiet: bool = False,
     **overrides: Any,
 ) -> TrainResult:
     """Continue a run from its last checkpoint, exactly as if it had never stopped.
 
     Pass `env`, `eval_env` and `model` again if `train` was given objects. `steps` sets a new
-    total; the keys that time evaluation, logs and checkpoints may change too.
+    total; the keys that time evaluation, logs and checkpoints may change too, and so may the
+    number of `actors`. A `ray_address` is not stored, so pass it again.
     """
     folder = RunFolder(run)
     facts = folder.read_facts()
@@ -119,16 +127,20 @@ def resume(
     with folder.locked():
         layer = read_config(folder.config)
         stored = build_config(layer)
-        named = _given(steps=steps, checkpoint_every=checkpoint_every, backend=backend)
+        named = _given(
+            steps=steps, checkpoint_every=checkpoint_every, backend=backend, actors=actors
+        )
         chosen = build_config(merge(layer, arrange({**overrides, **named})))
         if isinstance(env, str) and chosen.env is not None:
             chosen = dataclasses.replace(chosen, env=env.strip())
         if changed := chosen.differences(stored):
             raise SettingsError(f"A resumed run cannot change {', '.join(changed)}.")
+        if chosen.actors and not stored.actors:
+            raise SettingsError("A run that began in one process cannot be resumed with actors.")
         if facts.get("own_eval_env") and chosen.eval_every and eval_env is None:
             raise SettingsError(f"{folder.path} was trained with an eval_env: pass it again.")
         task = task_of(folder.path, chosen.env, chosen.env_kwargs, env)
-        with _prepared(chosen, task, eval_env, model) as resumed:
+        with _prepared(chosen, task, eval_env, model, ray_address) as resumed:
             resumed.restore(folder)
             if steps is not None and chosen.steps < min(stored.steps, resumed.trainer.env_steps):
                 raise SettingsError(
@@ -142,7 +154,7 @@ def resume(
 
 @contextmanager
 def _prepared(
-    config: RunConfig, task: Task, eval_env: EnvSource | None, model: Any
+    config: RunConfig, task: Task, eval_env: EnvSource | None, model: Any, ray_address: str | None
 ) -> Iterator[Run]:
     judge = None
     if config.eval_every:
@@ -151,7 +163,12 @@ def _prepared(
         judge = task.for_evaluation() if eval_env is None else Task(eval_env)
     if config.stop_return is not None and judge is None:
         raise SettingsError("stop_return needs an eval_env: this environment cannot be copied.")
-    with closing(task.collector(config)) as collector:
+    if ray_address is not None and not config.actors:
+        raise SettingsError("A Ray address needs a number of actors too, as in --actors 8.")
+    collector = (
+        RemoteCollector(config, task, ray_address) if config.actors else task.collector(config)
+    )
+    with closing(collector):
         run = Run(config, collector, judge, model, task.name)
         if judge is not None and eval_env is not None:
             judge.check_fits(run.agent, config.settings.frame_stack)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from fluidrl.agents.registry import agent_type
+from fluidrl.agents.registry import ALGORITHMS, agent_type
 from fluidrl.agents.settings import Settings
 from fluidrl.errors import SettingsError, nearest_match
 from fluidrl.runtime import resolve_backend
@@ -32,6 +32,8 @@ _MINIMUMS = {
     "eval_max_steps": 1,
     "log_every": 1,
     "checkpoint_every": 0,
+    "actors": 1,
+    "actor_timeout": 1,
 }
 # A checkpoint fits only a run that agrees with it on these, and on the settings.
 _IDENTITY = ("algorithm", "env", "seed", "env_kwargs")
@@ -53,6 +55,8 @@ class RunConfig:
     checkpoint_every: int = 50_000
     stop_return: float | None = None
     backend: str | None = None
+    actors: int | None = None
+    actor_timeout: int | None = None
     preset: bool = True
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
@@ -175,6 +179,12 @@ def build_config(layer: Mapping[str, Any]) -> RunConfig:
     if not isinstance(values.get("preset", True), bool):
         raise SettingsError(f"preset must be true or false, not {values['preset']!r}.")
     config = RunConfig(**values)
+    if config.actors and not ALGORITHMS[config.algorithm].with_actors:
+        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.with_actors)
+        raise SettingsError(
+            f"{config.algorithm} cannot use actors; {able} can. "
+            "The setting env_processes steps any algorithm's environments in parallel."
+        )
     if (target := config.stop_return) is not None:
         if isinstance(target, bool) or not isinstance(target, int | float) or math.isnan(target):
             raise SettingsError(f"stop_return must be a number, not {target!r}.")

@@ -9,6 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 _SECONDS_BETWEEN_LINES = 5.0
+_SHOWN = {
+    "return": "episode_return",
+    "evaluation": "eval_return",
+    "lag": "policy_lag",
+    "queue": "queue_depth",
+    "restarts": "actor_restarts",
+}
 
 
 class Display:
@@ -31,7 +38,7 @@ class Display:
                 print(message, file=sys.stderr, flush=True)
 
     def update(self, steps: int, row: Mapping[str, float]) -> None:
-        for label, column in (("return", "episode_return"), ("evaluation", "eval_return")):
+        for label, column in _SHOWN.items():
             if column in row:
                 self._returns[label] = f"{row[column]:.5g}"
         now = time.monotonic()

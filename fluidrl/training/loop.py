@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fluidrl.errors import StorageError, TrainingError
+from fluidrl.errors import ActorError, StorageError, TrainingError
 from fluidrl.storage import write_atomic
 from fluidrl.training.config import RunConfig, arrange, build_config
 from fluidrl.training.curve import curve_svg
 from fluidrl.training.display import Display
+from fluidrl.training.distributed.learner import RemoteCollector
 from fluidrl.training.folder import RunFolder
 from fluidrl.training.logs import MetricsLog, Row, read_metrics
 from fluidrl.training.signals import DeferredSignals
@@ -77,14 +78,23 @@ class Run:
     """An agent, its trainer and its collector, with the bookkeeping that resumes with them."""
 
     def __init__(
-        self, config: RunConfig, collector: Collector, judge: Task | None, model: Any, name: str
+        self,
+        config: RunConfig,
+        collector: Collector | RemoteCollector,
+        judge: Task | None,
+        model: Any,
+        name: str,
     ) -> None:
         self._began = time.monotonic()
         self.config, self.collector, self.judge = config, collector, judge
         self.title = f"{config.algorithm} on {name}"
         self.spaces = describe_spaces(collector)
         self.agent = build_agent(config, self.spaces, model, config.backend)
-        self.trainer = self.agent.make_trainer(collector, config.steps)
+        self.trainer = (
+            collector.make_trainer(self.agent, model)
+            if isinstance(collector, RemoteCollector)
+            else self.agent.make_trainer(collector, config.steps)
+        )
         self._tally = _Tally()
         self._best: dict[str, Any] = {"env_steps": None, "eval_return": None}
         self._reached: float | None = None
@@ -126,6 +136,10 @@ class Run:
                 self._save()
             except Exception as error:
                 with suppress(OSError, StorageError):
+                    # The learner is sound when it is an actor that failed.
+                    if isinstance(error, ActorError):
+                        self._count_episodes()
+                        self._save()
                     self._conclude("failed", error=str(error))
                 raise
             summary = self._conclude(status)

@@ -29,6 +29,7 @@ from fluidrl.training.config import RunConfig
 if TYPE_CHECKING:
     from fluidrl.agents.builtin import BuiltinAgent
     from fluidrl.experience import Episode
+    from fluidrl.training.distributed.learner import RemoteCollector
 
 EnvSource = str | Callable[[], gym.Env] | gym.Env | VectorEnv
 
@@ -73,11 +74,11 @@ class Task:
                 return Task(copy.deepcopy(self.source))
         return None
 
-    def collector(self, config: RunConfig) -> Collector:
+    def collector(self, config: RunConfig, seed: int | None = None) -> Collector:
         settings = config.settings
         return Collector(
             self.source if self.is_instance else self._make,
-            seed=config.seed,
+            seed=config.seed if seed is None else seed,
             num_envs=settings.num_envs,
             env_processes=settings.env_processes,
             frame_stack=settings.frame_stack,
@@ -136,7 +137,7 @@ def _outline(space: gym.Space) -> list[tuple[Any, ...]]:
     return [(leaf.name, leaf.shape, leaf.dtype) for leaf in ObservationLayout(space).leaves]
 
 
-def describe_spaces(source: Collector | BuiltinAgent) -> dict[str, Any]:
+def describe_spaces(source: Collector | RemoteCollector | BuiltinAgent) -> dict[str, Any]:
     """What `build_agent` needs to know of an environment, as JSON."""
     return {
         "observation_space": space_to_json(source.observation_space),

@@ -1,0 +1,84 @@
+"""The A3C agent: one program computes gradients, and another applies them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fluidrl import layers
+from fluidrl.agents.a2c import A2CAgent, ActorCriticTrainer
+from fluidrl.agents.builtin import scalar_data
+from fluidrl.algorithms.a3c import A3C
+from fluidrl.experience.state import Arrays
+from fluidrl.graph import Program, program_guard
+
+
+class Gradients(NamedTuple):
+    """What one batch gave. `statistics` are the untrained weights, such as batch norm's."""
+
+    losses: Arrays
+    arrays: list[np.ndarray]
+    statistics: list[np.ndarray]
+
+
+class A3CTrainer(ActorCriticTrainer):
+    agent: A3CAgent
+
+    def consume_gradients(self, gradients: Gradients, observations: Arrays) -> None:
+        """Like `consume`, for a rollout whose gradients an actor has computed."""
+        self.schedule()
+        for name in self._scalars:
+            self.record(name, gradients.losses[name].item())
+        self.agent.apply_gradients(gradients)
+        self.updates += 1
+        self.observe(observations)
+        self.publish_statistics()
+
+
+class A3CAgent(A2CAgent):
+    """Its learn program computes gradients, and its apply program takes the step."""
+
+    trainer_type = A3CTrainer
+
+    def make_algorithm(self, model: Any) -> A3C:
+        return A3C(model, **self.algorithm_options())
+
+    def build_program(self) -> None:
+        super().build_program()
+        pairs = self.alg.gradients
+        self.gradient_fetches = [*self._learn_fetches, *(gradient for _, gradient in pairs)]
+        self._gradient_names = [f"gradient_{index}" for index in range(len(pairs))]
+        used = set(self.learn_program.parameters())
+        self._statistics = [
+            w.array for w in self.alg.model.parameters() if w in used and not w.trainable
+        ]
+        self.apply_program = Program()
+        with program_guard(self.apply_program):
+            self.alg.optimizer.learning_rate = scalar_data("learning_rate")
+            self.alg.apply(
+                [
+                    layers.data(name, list(w.shape), dtype=w.dtype, append_batch_size=False)
+                    for name, (w, _) in zip(self._gradient_names, pairs, strict=True)
+                ]
+            )
+
+    def compute_gradients(self, feed: Arrays) -> Gradients:
+        """The first half of `learn`."""
+        feed = self.learn_inputs | feed
+        results = self.executor.run(self.learn_program, feed, self.gradient_fetches)
+        losses = dict(zip(self.learn_outputs, results, strict=False))
+        return Gradients(losses, results[len(losses) :], [a.copy() for a in self._statistics])
+
+    def apply_gradients(self, gradients: Gradients) -> None:
+        """The second half of `learn`. The gradients may come from a copy of this agent."""
+        feed = dict(zip(self._gradient_names, gradients.arrays, strict=True))
+        feed["learning_rate"] = self.learn_inputs["learning_rate"]
+        self.executor.run(self.apply_program, feed, [])
+        for stored, array in zip(self._statistics, gradients.statistics, strict=True):
+            stored[...] = array
+
+    def learn(self, feed: Arrays) -> Arrays:
+        gradients = self.compute_gradients(feed)
+        self.apply_gradients(gradients)
+        return gradients.losses

@@ -1,0 +1,1 @@
+"""Training with remote actors, on Ray. See docs/cluster.md."""
