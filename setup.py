@@ -31,7 +31,7 @@ setup(
     description="Static-graph reinforcement learning on Paddle 3, compiled to native code",
     python_requires=">=3.11",
     packages=find_packages(include=["fluidrl", "fluidrl.*"]),
-    package_data={"": ["py.typed", "*.c", "*.h", "*.toml"]},
+    package_data={"fluidrl": ["py.typed", "**/*.c", "**/*.h", "**/*.toml"]},
     install_requires=[
         # The runtime calls private parts of Paddle, so each minor release is checked first.
         "paddlepaddle>=3.3,<3.4",
