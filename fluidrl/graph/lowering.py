@@ -158,6 +158,14 @@ class Replay:
     def _cast(self, op: Op, x: Any) -> Any:
         return paddle.cast(x, op.outputs[0].dtype)
 
+    def _multiply(self, op: Op, x: Any, y: Any) -> Any:
+        result = op.outputs[0]
+        # Paddle's broadcasting kernels are several times slower than `scale`.
+        for factor, other in (op.inputs, op.inputs[::-1]) if self.careful else ():
+            if factor.op.kind == "full" and (other.sizes, other.dtype) == (result.sizes, "float32"):
+                return kernels.scale(self.values[other], factor.op.attrs["value"], 0.0, True)
+        return kernels.multiply(x, y)
+
     def _relu(self, op: Op, x: Any) -> Any:
         return kernels.relu(x) + _zero_or_nan(x) if self.careful else kernels.relu(x)
 

@@ -145,6 +145,10 @@ class ProgramRunner:
         with building(), paddle.static.program_guard(program):
             for index, value in enumerate(results):
                 kernels.fetch(value, f"result_{index}", index)
+            passes = paddle.pir.PassManager()
+            for name in ("dead_code_elimination_pass", "common_subexpression_elimination_pass"):
+                passes.add_pass(name, {})
+            passes.run(program)
         self._program, self._feed_names = program, list(feed_names)
         self._scope, self._place = core.Scope(), paddle.CPUPlace()
         for name, array in shared.items():
