@@ -9,6 +9,8 @@ from fluidrl import layers
 from fluidrl.algorithms.team import Team
 from fluidrl.graph import Variable
 
+_TIE_WEIGHT = 1e-3
+
 
 def standard_scores(values: Variable) -> Variable:
     """Each row of [B, n] less its mean, over its spread. The order is kept, whatever the sign."""
@@ -25,11 +27,13 @@ class EnsembleDDPG(Team):
 
         Standardising gives a critic with large values no more say than the others.
         """
-        votes = [
-            standard_scores(layers.stack([member.actor_value(obs, a) for a in proposals], axis=1))
+        values = [
+            layers.stack([member.actor_value(obs, action) for action in proposals], axis=1)
             for member in self.members
         ]
-        return layers.sums(votes) / float(len(votes))
+        votes = layers.sums([standard_scores(value) for value in values]) / float(len(values))
+        # Two critics that disagree cancel exactly, and rounding must not decide the action.
+        return votes + _TIE_WEIGHT * standard_scores(layers.sums(values))
 
     def predict(self, obs: Any) -> Variable:
         """For each row, the best of the actions that the members propose."""

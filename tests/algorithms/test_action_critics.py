@@ -133,8 +133,9 @@ def test_one_update(backend, kind):
         assert_close(algorithm.log_alpha.array, [np.log(0.3) - ALPHA_RATE * (entropy + ACT)])
 
 
-def test_the_ensemble_takes_the_best_standard_score(backend):
-    models = ModelList(Tiny(ACT, 1) for _ in range(3))
+@pytest.mark.parametrize("members", [2, 3])
+def test_the_ensemble_takes_the_best_standard_score(backend, members):
+    models = ModelList(Tiny(ACT, 1) for _ in range(members))
     ensemble = EnsembleDDPG(models, [DDPG(model, *optimizers()) for model in models.members])
     obs = np.random.default_rng(0).normal(size=(200, OBS)).astype("f")
     with fl.program_guard(fl.Program()) as program:
@@ -145,8 +146,10 @@ def test_the_ensemble_takes_the_best_standard_score(backend):
     proposals = np.array([np.tanh(obs @ actor) for actor in weights[::2]])
     values = np.array([[np.hstack([obs, a]) @ w[:, 0] for a in proposals] for w in weights[1::2]])
     scores = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
-    best = scores.mean(axis=0).argmax(axis=0)
-    assert len(set(best)) == 3 and (best != values.mean(axis=0).argmax(axis=0)).any()
+    votes, by_value = scores.mean(axis=0), values.mean(axis=0).argmax(axis=0)
+    tied = np.ptp(votes, axis=0) < 1e-4
+    best = np.where(tied, by_value, votes.argmax(axis=0))
+    assert len(set(best)) == members and (tied.any() if members == 2 else (best != by_value).any())
     assert_close(fl.Executor().run(program, {"obs": obs}, [action]), [proposals[best, range(200)]])
 
 
