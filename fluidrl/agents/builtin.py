@@ -205,6 +205,10 @@ class BuiltinAgent(Agent):
         )
         return results[-1], dict(zip(self.recorded, results, strict=False))
 
+    def compile_sampling(self) -> None:
+        """Compile what `sample` and `explore` run, without drawing a random number."""
+        self.executor.compile(self.sample_program, self._sample_fetches)
+
     def learn(self, feed: Arrays) -> Arrays:
         """One update, from an array for each data layer that `build_learn` declared."""
         results = self.executor.run(

@@ -90,6 +90,8 @@ class Run:
         self.title = f"{config.algorithm} on {name}"
         self.spaces = describe_spaces(collector)
         self.agent = build_agent(config, self.spaces, model, config.backend)
+        # A back end that cannot run should fail before the run has a folder.
+        self.agent.compile_sampling()
         self.trainer = (
             collector.make_trainer(self.agent, model)
             if isinstance(collector, RemoteCollector)

@@ -110,3 +110,11 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(line, message, tmp_path, mon
     (error,) = capsys.readouterr().err.splitlines()
     assert status and message in error
     assert not list(tmp_path.iterdir())
+
+
+def test_native_without_a_compiler_leaves_no_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    out = tmp_path / "run"
+    assert main(["train", "dqn", "CartPole-v1", "--backend", "native", "--out", str(out)]) == 1
+    assert "No C compiler" in capsys.readouterr().err
+    assert not out.exists()
