@@ -4,6 +4,7 @@ As a script, this is what runs first inside the namespace: `ray_support.py COMMA
 """
 
 import fcntl
+import importlib.util
 import os
 import socket
 import struct
@@ -25,6 +26,18 @@ def isolation():
         except FileNotFoundError:
             break
     return None
+
+
+def run_isolated(*command, cwd, seconds=600):
+    """Run `python COMMAND...` in a namespace of its own, or skip the test."""
+    import pytest
+
+    if importlib.util.find_spec("ray") is None:
+        pytest.skip("needs the ray extra")
+    if isolation() is None:
+        pytest.skip("Ray is tested only inside a network namespace, and none can be made here")
+    words = [*isolation(), sys.executable, *map(str, command)]
+    return subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=seconds)
 
 
 if __name__ == "__main__":

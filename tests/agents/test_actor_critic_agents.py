@@ -26,6 +26,7 @@ ANNEALED = {"anneal_learning_rate": True, "entropy_weight": 0.1, "anneal_entropy
     ("name", "observations", "actions", "settings"),
     [
         ("a2c", NESTED, spaces.Discrete(4, start=2), {**QUICK, **ANNEALED, **NORMALIZED}),
+        ("a3c", VECTOR, TORQUES, {**QUICK, **ANNEALED, **NORMALIZED}),
         ("ppo", VECTOR, CHOICES, {**QUICK_PPO, "loss": "kl", "value_clip": 0.1}),
         ("ppo", SCREEN, TORQUES, {**QUICK_PPO, "anneal_clip": True, "shared_torso": True}),
         ("impala", VECTOR, CHOICES, {**QUICK, **NORMALIZED, "epochs": 2}),

@@ -188,7 +188,7 @@ def test_a_clip_that_fluid_ignored_warns():
     ("call", "error", "named"),
     [
         (lambda x: layers.dynamic_gru, AttributeError, "dynamic_gru"),
-        (lambda x: parl.remote_class, AttributeError, "remote_class"),
+        (lambda x: parl.remote_class(wait=False), UnsupportedError, "remote_class"),
         (lambda x: fluid.optimizer.Lamb, AttributeError, "Lamb"),
         (lambda x: layers.data("s", [1], lod_level=1), UnsupportedError, "lod_level"),
         (lambda x: layers.cross_entropy(x, x, True, 3), UnsupportedError, "ignore_index"),

@@ -5,12 +5,19 @@ from fluidrl.legacy.parl.agent import Agent
 from fluidrl.legacy.parl.algorithm import Algorithm
 from fluidrl.legacy.parl.model import Model
 from fluidrl.legacy.parl.plutils import compile
+from fluidrl.legacy.parl.remote import connect, remote_class
 from fluidrl.legacy.unsupported import unsupported_names
 
 __version__ = "1.3.1"
-__all__ = ["Agent", "Algorithm", "Model", "algorithms", "compile", "layers"]
+__all__ = [
+    "Agent",
+    "Algorithm",
+    "Model",
+    "algorithms",
+    "compile",
+    "connect",
+    "layers",
+    "remote_class",
+]
 
-__getattr__ = unsupported_names(
-    __name__,
-    dict.fromkeys(("connect", "remote_class", "remote"), "Run the actors in this process."),
-)
+__getattr__ = unsupported_names(__name__)

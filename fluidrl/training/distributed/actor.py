@@ -171,6 +171,7 @@ class Actor:
         gatherer, agent, policy = self._gatherer, self._agent, self._policy
         scaler = gatherer.scale_rewards
         moments, gradients = scaler.take_moments(), None
+        arrays: dict[str, Any]
         if isinstance(agent, A3CAgent):
             scaler.add_moments(policy.reward_moments)
             scaler.add_moments(moments)

@@ -5,20 +5,24 @@ from __future__ import annotations
 import ipaddress
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from fluidrl.errors import ClusterError, SettingsError, import_extra
+from fluidrl.training.distributed import watchdog
 from fluidrl.training.distributed.shipping import Surroundings, stage_user_code
 
 SECONDS_TO_REACH = 10.0
@@ -36,10 +40,15 @@ _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_AUTO_CONNECT": "0"}
 def loopback_variables(home: Path) -> dict[str, str]:
     """The environment in which Ray's processes contact no other host. Fills the folder `home`.
 
-    Without this file Ray asks cloud metadata services where it runs, even with usage reports off.
-    With the switch on, it finds its own address by probing a public one.
+    Without a config file Ray asks cloud metadata services where it runs, even with usage reports
+    off. With the switch on, it finds its own address by probing a public one.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    # Keeps the machine's other users out of this Ray.
+    (home / ".ray").mkdir(mode=0o700)
+    token = home / ".ray" / "auth_token"
+    token.touch(mode=0o600)
+    token.write_text(secrets.token_hex(32))
     return _ALWAYS | {_CLUSTER_SWITCH: "0", "HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
@@ -119,6 +128,13 @@ class Cluster:
                 f"{free // _BYTES_PER_ACTOR}. Use fewer, or join a cluster with --ray-address."
             )
         self.is_private = True
+        command = [sys.executable, "-P", watchdog.__file__, str(os.getpid()), str(folder)]
+        guard = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self._cleanup.callback(guard.communicate, b"\n")
+        # Ray remembers the first token that a process reads, but this one lasts for one run.
+        forget_token = self.ray._raylet.AuthenticationTokenLoader.instance().reset_cache
+        forget_token()
+        self._cleanup.callback(forget_token)
         self._init(
             "start a local Ray",
             loopback_variables(folder),
@@ -131,26 +147,16 @@ class Cluster:
         )
 
     def _init(self, goal: str, variables: Mapping[str, str], **options: Any) -> None:
-        earlier, handler = set(psutil.Process().children()), signal.getsignal(signal.SIGTERM)
+        handler = signal.getsignal(signal.SIGTERM)
+        self._cleanup.callback(self.ray.shutdown)
         try:
             with _variables(variables):
                 self.ray.init(logging_level=logging.ERROR, **options)
         except Exception as error:
             raise ClusterError(f"Cannot {goal}: {error}") from error
         finally:
-            self._cleanup.callback(self._stop, set(psutil.Process().children()) - earlier)
             if handler is not None and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, handler)
-
-    def _stop(self, started: set[psutil.Process]) -> None:
-        for process in list(started):
-            with suppress(psutil.Error):
-                started.update(process.children(recursive=True))
-        self.ray.shutdown()
-        # Ray's shutdown returns while workers, and whatever they started, may still be running.
-        for process in started:
-            with suppress(psutil.Error):
-                process.kill()
 
 
 def _reach(address: str) -> bool:
