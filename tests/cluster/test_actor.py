@@ -52,6 +52,7 @@ def test_reward_statistics_merge(groups):
 def test_a3c_in_one_process_takes_the_steps_of_a2c():
     a2c, a3c = (start(name, Counter, rollout_steps=4, **NORMALIZED) for name in ("a2c", "a3c"))
     for trainer in (a2c, a3c):
+        trainer.agent.sample_program.random_seed = 1
         trainer.advance(160)
     assert a3c.updates == 5
     for ours, theirs in zip(a3c.agent.get_weights(), a2c.agent.get_weights(), strict=True):
