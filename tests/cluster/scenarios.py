@@ -220,14 +220,14 @@ def two_nodes():
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
-        os.environ.update(cluster.loopback_variables(Path(home)))
+        os.environ.update(cluster.loopback_variables(Path(home)), RAY_TMPDIR=home)
         # Imported only now, since Ray reads those variables on import.
         from ray.cluster_utils import Cluster
 
         nodes = Cluster()
         stack.callback(nodes.shutdown)
         options = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
-        nodes.add_node(temp_dir=home, **options)
+        nodes.add_node(**options)
         nodes.add_node(**options)
         address = nodes.address
         yield a_run_spans_two_nodes_with_the_users_module

@@ -17,7 +17,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import psutil
 
@@ -59,9 +59,11 @@ class Cluster:
     `files` go to the nodes of a joined cluster, along with the user's own modules.
     """
 
+    # Whether this process's Ray is one that a `Cluster` started. Later ones share it.
+    is_private: ClassVar[bool] = False
+
     def __init__(self, address: str | None, actors: int, files: Iterable[str] = ()) -> None:
         self._cleanup = ExitStack()
-        self.is_private = False
         try:
             self._connect(address, actors, files)
             self.surroundings = Surroundings.here(self.is_private)
@@ -127,7 +129,8 @@ class Cluster:
                 f"Cannot place {actors} actors on this machine: its free memory holds at most "
                 f"{free // _BYTES_PER_ACTOR}. Use fewer, or join a cluster with --ray-address."
             )
-        self.is_private = True
+        Cluster.is_private = True
+        self._cleanup.callback(setattr, Cluster, "is_private", False)
         command = [sys.executable, "-P", watchdog.__file__, str(os.getpid()), str(folder)]
         guard = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         self._cleanup.callback(guard.communicate, b"\n")
