@@ -9,12 +9,13 @@ import numpy as np
 
 from fluidrl import runtime
 from fluidrl.errors import FeedError, IndexRangeError
+from fluidrl.legacy.arrays import numberlike
 from fluidrl.legacy.fluid.compiler import CompiledProgram
 from fluidrl.legacy.fluid.core import Scope, StoredTensor, global_scope, scope_guard
 from fluidrl.legacy.fluid.exported import ExportedProgram
-from fluidrl.legacy.fluid.feeds import OneElement, loosened
+from fluidrl.legacy.fluid.feeds import loosened
 from fluidrl.legacy.fluid.framework import Program, default_main_program
-from fluidrl.legacy.fluid.weights import claim, require_in_scope, start
+from fluidrl.legacy.fluid.weights import require_in_scope, start
 from fluidrl.legacy.unsupported import unsupported, unsupported_names
 
 __all__ = ["Executor", "ParallelExecutor", "global_scope", "scope_guard"]
@@ -62,9 +63,9 @@ class Executor:
             except FeedError:
                 pass
         if results is None:
-            results = self.native.run(program, loosened(program, feed), fetch_list)
+            results = self.native.run(program, loosened(program, feed), _flat(fetch_list))
             program.has_loose_feeds = True
-        return [result.view(OneElement) if result.size == 1 else result for result in results]
+        return [numberlike(result) for result in results]
 
     def close(self) -> None:
         """An executor holds nothing that needs to be released."""
@@ -85,10 +86,16 @@ def _prepare(program: Program, scope: Scope, fetch_list: Any) -> bool:
         start(program, scope)
     if not program.ops and not fetch_list:
         return False
-    claim(program.parameters(), scope)
-    require_in_scope(program, scope)
+    require_in_scope(program.parameters(), scope)
     program.ready_in = scope
     return True
+
+
+def _flat(fetch_list: Any) -> Any:
+    """An entry may itself be a list, such as all that an algorithm's `learn` returned."""
+    if not isinstance(fetch_list, list | tuple):
+        return fetch_list
+    return [x for item in fetch_list for x in (item if isinstance(item, list | tuple) else [item])]
 
 
 def _merged(feed: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What old programs feed, and what they expect of a fetch."""
+"""What old programs feed."""
 
 from __future__ import annotations
 
@@ -16,30 +16,6 @@ from fluidrl.legacy.fluid.framework import default_main_program
 from fluidrl.runtime.feeds import as_feed
 
 _BROADCASTING = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
-
-
-class OneElement(np.ndarray):
-    """A fetch such as a loss of shape [1]. `float()` and `int()` take it, as they used to."""
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __array_wrap__(
-        self, array: np.ndarray, context: Any = None, return_scalar: bool = False
-    ) -> Any:
-        plain = np.asarray(array)
-        if plain.ndim == 0:
-            return plain[()]
-        return plain.view(OneElement) if plain.size == 1 else plain
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.asarray(self).__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
 
 
 def _declared_shape(declared: Variable, array: np.ndarray) -> np.ndarray:

@@ -12,9 +12,10 @@ from fluidrl.graph.plan import Plan
 from fluidrl.legacy.checkpoints import transfer
 from fluidrl.legacy.checkpoints.entries import persistable_entries, weight_entries
 from fluidrl.legacy.checkpoints.transfer import Contents, as_program
+from fluidrl.legacy.fluid.core import global_scope
 from fluidrl.legacy.fluid.exported import ExportedProgram
 from fluidrl.legacy.fluid.framework import Parameter
-from fluidrl.legacy.fluid.weights import Weight
+from fluidrl.legacy.fluid.weights import Weight, require_in_scope
 from fluidrl.legacy.unsupported import unsupported, unsupported_names
 
 Folder = str | os.PathLike[str]
@@ -40,11 +41,13 @@ def _chosen(main_program: Any, vars: Iterable[Any] | None, predicate: Predicate 
     )
     if others := [var for var in chosen if not is_persistable(var)]:
         raise StorageError(f"Only weights and global variables are stored, not {others[0]!r}.")
+    require_in_scope(chosen, global_scope())
     return Contents(program, weight_entries(chosen))
 
 
 def _persistables(main_program: Any) -> Contents:
     program = as_program(main_program)
+    require_in_scope(program.parameters(), global_scope())
     return Contents(program, persistable_entries(program))
 
 
@@ -136,6 +139,7 @@ def save_inference_model(
     names = [feeded_var_names] if isinstance(feeded_var_names, str) else list(feeded_var_names)
     targets = list(target_vars) if isinstance(target_vars, list | tuple) else [target_vars]
     program = as_program(main_program).clone(for_test=True)
+    require_in_scope(program.parameters(), global_scope())
     plan = Plan(program, targets)
     if unknown := [name for name in names if name not in program.feeds]:
         raise BuildError(f"{unknown[0]!r} is not among the data layers {list(program.feeds)}.")

@@ -98,7 +98,7 @@ def use_weights(
 
 
 def claim(weights: Iterable[graph.Parameter], scope: Scope) -> None:
-    """A weight belongs to the scope in which it is first started or run."""
+    """A weight belongs to the scope in which it is first started, run, saved or loaded."""
     for weight in weights:
         if isinstance(weight, Weight) and not weight.has_run:
             weight.has_run = True
@@ -106,11 +106,13 @@ def claim(weights: Iterable[graph.Parameter], scope: Scope) -> None:
                 weight.join(scope)
 
 
-def require_in_scope(program: Program, scope: Scope) -> None:
-    for weight in program.parameters():
+def require_in_scope(weights: Sequence[graph.Parameter], scope: Scope) -> None:
+    """Claim the weights that are still free, and refuse those of another scope."""
+    claim(weights, scope)
+    for weight in weights:
         if isinstance(weight, Weight) and weight.scope and not scope.sees(weight.scope):
             raise unsupported(
-                f"Running a program outside the scope that holds its weight {weight.name}",
+                f"Using a program outside the scope that holds its weight {weight.name}",
                 "Build one program for each scope, inside its scope_guard.",
             )
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
+from fluidrl.legacy.arrays import numberlike
 from fluidrl.legacy.gym import window
 from fluidrl.legacy.gym.core import Env, Step
 from fluidrl.legacy.gym.spaces import from_gymnasium, to_gymnasium
@@ -20,7 +22,7 @@ _OWN = frozenset({"action_space", "observation_space", "metadata", "spec"})
 def old_step(observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Step:
     if truncated:
         info = {**info, TRUNCATED: not terminated}
-    return observation, reward, bool(terminated or truncated), info
+    return observation, numberlike(reward), bool(terminated or truncated), info
 
 
 class FromGymnasium(Env):
@@ -78,10 +80,18 @@ class FromGymnasium(Env):
         return self._env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> Step:
-        result = old_step(*self._env.step(action))
+        result = old_step(*self._env.step(self._fitted(action)))
         if "lives" in result[3]:
             result[3]["ale.lives"] = result[3]["lives"]  # its name in Gym's Atari games
         return result
+
+    def _fitted(self, action: Any) -> Any:
+        """Gym took a batch of one action. Pendulum still does, and its results keep that axis."""
+        if isinstance(action, np.ndarray) and action.ndim == 2 and self._shares_generator:
+            is_batch = action.shape == (1, *self.action_space.shape)
+            if is_batch and type(self._base).__name__ != "PendulumEnv":
+                return action[0]
+        return action
 
     def render(self, mode: str = "human", close: bool = False) -> Any:
         modes = self.metadata["render.modes"]

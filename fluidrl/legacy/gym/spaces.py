@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces as modern
 from gymnasium.spaces import flatdim, flatten, unflatten
 
+from fluidrl.legacy.arrays import numberlike
 from fluidrl.legacy.gym.utils import seeding
 from fluidrl.legacy.importer import answer_to_submodules
 from fluidrl.legacy.unsupported import unsupported_names
@@ -47,6 +48,10 @@ class Box(Space, modern.Box):
                 return value if exact else np.asarray(value, dtype)
 
         modern.Box.__init__(self, bound(low), bound(high), shape, dtype)
+        self.low, self.high = numberlike(self.low), numberlike(self.high)
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        return numberlike(super().sample(*args, **kwargs))
 
     def contains(self, x: Any) -> bool:
         x = np.asarray(x)
@@ -84,7 +89,9 @@ def _rebuilt(space: Any, kinds: Any) -> Any:
     """The same space in the classes of the module `kinds`. Any other kind stays as it is."""
     match space:
         case modern.Box():
-            return kinds.Box(space.low, space.high, space.shape, space.dtype)
+            return kinds.Box(
+                np.asarray(space.low), np.asarray(space.high), space.shape, space.dtype
+            )
         case modern.Discrete() if space.start == 0:
             return kinds.Discrete(int(space.n))
         case modern.MultiDiscrete():

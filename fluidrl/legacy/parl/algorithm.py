@@ -65,16 +65,25 @@ class Algorithm(algorithms.Algorithm):
         return _mapped(lambda model: model.get_weights(), self._models(model_ids))
 
     def set_weights(self, weights: Any, model_ids: Collection[str] | None = None) -> None:
-        """Take what `get_weights` gives. If any part does not fit, nothing changes."""
+        """Take what `get_weights` gives. If any part does not fit, nothing changes.
+
+        A model with a `set_weights` of its own comes last, and does its own checking.
+        """
         targets: dict[str, Any] = {}
         values: list[Any] = []
+        custom = []
         for path, model, given in _paired(self._models(model_ids), weights, ""):
+            if type(model).set_weights is not Model.set_weights:
+                custom.append((model, given))
+                continue
             named = model.named_parameters()
             if not isinstance(given, list | tuple) or len(given) != len(named):
                 raise WeightsError(f"{path[:-1]} takes a list of {len(named)} arrays.")
             targets.update({path + name: weight for name, weight in named.items()})
             values += given
         write_all(targets, values, self)
+        for model, given in custom:
+            model.set_weights(given)
 
     def get_model_ids(self) -> set[str]:
         ids: set[str] = set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,12 +10,12 @@ from fluidrl import models
 from fluidrl.errors import WeightsError
 from fluidrl.graph import Parameter
 from fluidrl.legacy.parl.layers import LayerFunc
+from fluidrl.legacy.parl.model_helper import global_model_helper
 from fluidrl.legacy.unsupported import unsupported_names
 from fluidrl.models.weights import matched_pairs
 
 Pairs = list[tuple[Parameter, Parameter]]
 
-_model_ids: set[str] = set()
 # Kept outside the models, so that a deep copy does not take them along.
 _last_sync: weakref.WeakKeyDictionary[Model, tuple[weakref.ref[models.Model], Pairs]]
 _last_sync = weakref.WeakKeyDictionary()
@@ -50,14 +49,11 @@ class Model(models.Model):
 
     def get_model_id(self) -> str:
         if "_model_id" not in vars(self):
-            counted = (f"parl_model_{number}" for number in itertools.count())
-            self.set_model_id(next(name for name in counted if name not in _model_ids))
+            self._model_id = global_model_helper.generate_model_id()
         return self._model_id
 
     def set_model_id(self, model_id: str) -> None:
-        if model_id in _model_ids:
-            raise WeightsError(f"Another model already has the id {model_id!r}.")
-        _model_ids.add(model_id)
+        global_model_helper.register_model_id(model_id)
         self._model_id = model_id
 
     model_id = property(get_model_id, set_model_id)

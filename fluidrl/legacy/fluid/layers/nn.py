@@ -16,6 +16,8 @@ from fluidrl.legacy.fluid import broadcasting
 from fluidrl.legacy.fluid.framework import in_program
 from fluidrl.legacy.fluid.layers.binding import bound, package_names
 
+_LARGEST = 3e38
+
 
 def elementwise(kind: str) -> Callable[..., Variable]:
     def function(x: Any, y: Any, axis: int = -1, act: Any = None) -> Variable:
@@ -128,7 +130,11 @@ def stanh(x: Any, scale_a: float = 0.67, scale_b: float = 1.7159) -> Variable:
 
 
 def soft_relu(x: Any, threshold: float = 40.0) -> Variable:
-    return layers.softplus(ops.clip(x, -threshold, threshold))
+    """fluid's gradient ignores the lower limit, and ends where the result reaches the upper one."""
+    finite = ops.clip(x, -_LARGEST, _LARGEST)
+    limited = ops.stop_gradient(ops.clip(x, -threshold, threshold))
+    result = layers.softplus(limited + (finite - ops.stop_gradient(finite)))
+    return ops.where(result < threshold, result, ops.stop_gradient(result))
 
 
 class Normal(layers.Normal):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidrl import layers
+from fluidrl.errors import BuildError
+from fluidrl.graph import Variable, ops
 from fluidrl.legacy.fluid import unique_name
 from fluidrl.legacy.fluid.layers.binding import refuse_unless
 from fluidrl.legacy.fluid.layers.weighted import (
@@ -77,6 +79,25 @@ class LayerFunc:
         return [attr.name for attr in self.attrs.values() if attr is not None]
 
 
+class _Dense(layers.fc):
+    """Every input in a list meets the same weight, since PARL gave the layer only one name."""
+
+    has_weight = True
+
+    def __call__(self, input: Any) -> Variable:
+        if not self.has_weight:
+            raise BuildError("An fc with param_attr=False has no weight to apply.")
+        if not isinstance(input, list | tuple):
+            return super().__call__(input)
+        shapes = [ops.as_variable(x).shape for x in input]
+        if len(set(shapes)) != 1:
+            raise BuildError(
+                f"The inputs of one fc share its weight, so they need one shape, not {shapes}. "
+                "Join them with layers.concat."
+            )
+        return super().__call__(layers.sums(input))
+
+
 def _named(kind: str, name: str | None, **given: Any) -> dict[str, ParamAttr | None]:
     """Name a layer's weights `fc.w_0`, `fc.b_0` and so on. One that is left out counts too."""
     counted = {}
@@ -102,7 +123,9 @@ def fc(
 ) -> LayerFunc:
     attrs = _named("fc", name, weight=param_attr, bias=bias_attr)
     weight, bias = map(spec, attrs.values())
-    return LayerFunc(layers.fc(size, num_flatten_dims, weight, bias, act), attrs)
+    layer = _Dense(size, num_flatten_dims, weight or None, bias, act)
+    layer.has_weight = weight is not False
+    return LayerFunc(layer, attrs)
 
 
 def conv2d(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fluidrl.legacy.arrays import numberlike
 from fluidrl.legacy.unsupported import unsupported_names
 
 __all__ = [
@@ -34,7 +35,7 @@ def action_mapping(model_output_act: Any, low_bound: Any, high_bound: Any) -> An
     if not np.all(np.greater(high_bound, low_bound)):
         raise ArgumentError(f"The high bound {high_bound} must exceed the low bound {low_bound}.")
     mapped = low_bound + (action + 1.0) * ((high_bound - low_bound) / 2.0)
-    return np.clip(mapped, low_bound, high_bound)
+    return numberlike(np.clip(mapped, low_bound, high_bound))
 
 
 def has_func(obj: object, fun: str) -> bool:
