@@ -151,9 +151,12 @@ def with_presets(layer: Mapping[str, Any], env_id: str, skip: Iterable[str] = ()
     """Put the presets for `env_id` under `layer`, leaving out the keys in `skip`."""
     if layer.get("preset") is False:
         return dict(layer)
+    algorithm = _algorithm_of(layer)
+    files = [algorithm, f"{algorithm}.actors"] if layer.get("actors") else [algorithm]
     presets = [
         arrange({key: value for key, value in table.items() if key not in skip})
-        for table in matching_presets(_algorithm_of(layer), env_id)
+        for file in files
+        for table in matching_presets(file, env_id)
     ]
     return merge(*presets, layer)
 

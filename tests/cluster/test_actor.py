@@ -13,7 +13,7 @@ from tiny_envs import Counter, assert_same
 import fluidrl as fl
 from fluidrl.errors import SettingsError
 from fluidrl.experience import RewardScaler, Step
-from fluidrl.training.config import arrange, build_config
+from fluidrl.training.config import arrange, build_config, with_presets
 from fluidrl.training.distributed import actor as actors
 from fluidrl.training.distributed.shipping import Surroundings
 from fluidrl.training.task import Task, describe_spaces
@@ -115,3 +115,13 @@ def test_impossible_requests_are_refused(name, env, options, message, tmp_path):
     with pytest.raises(SettingsError, match=message):
         fl.train(name, env, out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_actors_have_presets_of_their_own():
+    alone, remote = (
+        build_config(with_presets(arrange({"algorithm": "impala", **extra}), "CartPole-v1"))
+        for extra in ({}, {"actors": 2})
+    )
+    assert remote.settings.learning_rate < alone.settings.learning_rate
+    assert remote.settings.rollout_steps == alone.settings.rollout_steps
+    assert "actors" not in alone.to_mapping()
