@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,6 +130,19 @@ def _is_amd_with_avx2() -> bool:
     return "AuthenticAMD" in first_processor and " avx2" in first_processor
 
 
+_runners: weakref.WeakSet[ProgramRunner] = weakref.WeakSet()
+
+
+def _keep_inherited_runners() -> None:
+    """Freeing an executor joins its threads, and a forked child, which lacks them, would crash."""
+    for runner in _runners:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(runner))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_runners)
+
+
 class ProgramRunner:
     """Runs a program on Paddle's executor, without the Python wrapper that costs most of a step.
 
@@ -156,6 +170,7 @@ class ProgramRunner:
         self._tensors = [self._scope.var(name).get_tensor() for name in feed_names]
         self._executor: Any = None
         self._running = threading.Lock()
+        _runners.add(self)
 
     def run(self, feeds: Sequence[np.ndarray], stores: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Copy the last results into `stores`, and return the others."""

@@ -1,5 +1,6 @@
 """Fetching, compiling, threads and forks."""
 
+import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,8 +104,12 @@ def test_a_forked_child_runs_old_and_new_programs_on_its_own_weights(backend):
     program, y, w = doubling()
     feed = {"x": np.ones((1, 3))}
     run(program, feed, [y])
+    dropped = [doubling()]
+    run(dropped[0][0], feed, [dropped[0][1]])
 
     def child():
+        dropped.clear()
+        gc.collect()
         w.array[...] = 5
         assert run(program, feed, [y])[0].mean() == 5
         fresh, z, _ = doubling()
