@@ -104,16 +104,16 @@ def test_a_forked_child_runs_old_and_new_programs_on_its_own_weights(backend):
     program, y, w = doubling()
     feed = {"x": np.ones((1, 3))}
     run(program, feed, [y])
-    dropped = [doubling()]
-    run(dropped[0][0], feed, [dropped[0][1]])
+    others = [doubling() for _ in range(20)]
+    assert all(run(other, feed, [result])[0].mean() == 2 for other, result, _ in others)
 
     def child():
-        dropped.clear()
-        gc.collect()
         w.array[...] = 5
         assert run(program, feed, [y])[0].mean() == 5
         fresh, z, _ = doubling()
         assert run(fresh, feed, [z])[0].mean() == 2
+        others.clear()
+        gc.collect()
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
