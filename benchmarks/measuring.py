@@ -34,9 +34,9 @@ class Finished:
 
 
 def run_on_core(
-    command: Sequence[object], core: int, environment: Mapping[str, str] | None = None
+    command: Sequence[object], core: int | None, environment: Mapping[str, str] | None = None
 ) -> Finished:
-    """Run a whole process on one core, from start to exit."""
+    """Run a whole process from start to exit, on one core or, with `None`, on any."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -44,7 +44,7 @@ def run_on_core(
             env={**os.environ, **_ONE_THREAD, **(environment or {})},
             stdout=output,
             stderr=errors,
-            preexec_fn=lambda: os.sched_setaffinity(0, {core}),
+            preexec_fn=None if core is None else lambda: os.sched_setaffinity(0, {core}),
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - start, status
