@@ -1,0 +1,13 @@
+"""The environments that fluidrl ships. Importing this package registers their Gymnasium ids.
+
+`fluidrl.envs:Name-v0` imports it first, so that form works wherever an id does. An environment's
+own module loads only when the environment is made.
+"""
+
+import gymnasium as gym
+
+gym.register(
+    "CartPoleNoVelocity-v0", "fluidrl.envs.memory:CartPoleNoVelocity", max_episode_steps=500
+)
+gym.register("CueRecall-v0", "fluidrl.envs.memory:CueRecall")
+gym.register("ChannelAllocation-v0", "fluidrl.envs.channels.environment:ChannelAllocation")
