@@ -10,6 +10,8 @@ import math
 import numpy as np
 
 from fluidrl import layers as L
+from fluidrl.layers.bits import binarize, bit_to_int, int_to_bit
+from fluidrl.layers.images import conv2d_transpose
 
 erf = np.vectorize(math.erf)
 
@@ -78,6 +80,16 @@ def conv(image, filters, stride=(1, 1), sides=(0, 0, 0, 0), dilation=(1, 1), gro
     windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
     pairs = zip(np.split(windows, groups, 1), np.split(filters, groups), strict=True)
     return np.concatenate([np.einsum("bchwij,fcij->bfhw", *pair) for pair in pairs], 1)
+
+
+def spread(image, filters, stride, sides=(0, 0, 0, 0), dilation=(1, 1), groups=1):
+    """A transposed convolution: a convolution of the image with zeros between its pixels."""
+    sizes = [(size - 1) * step + 1 for size, step in zip(image.shape[2:], stride, strict=True)]
+    spaced = np.zeros((*image.shape[:2], *sizes))
+    spaced[:, :, :: stride[0], :: stride[1]] = image
+    banks = [bank.swapaxes(0, 1)[:, :, ::-1, ::-1] for bank in np.split(filters, groups)]
+    reach = np.repeat(np.multiply(dilation, np.subtract(filters.shape[2:], 1)), 2)
+    return conv(spaced, np.concatenate(banks), (1, 1), reach - sides, dilation, groups)
 
 
 def pool(image, combine, size, stride, pad, places):
@@ -248,6 +260,14 @@ IMAGES = [
     ("conv2d same grouped",
      lambda img, Grouped: using(L.conv2d(4, 3, 2, "SAME", groups=2), weight=Grouped)(img),
      lambda img, Grouped: conv(img, Grouped, (2, 2), (1, 1, 0, 1), groups=2)),
+    ("conv2d_transpose",
+     lambda img, Grouped: using(conv2d_transpose(2, None, 3, 1, 2), weight=Grouped)(img[..., :2]),
+     lambda img, Grouped: spread(img[..., :2], Grouped, (2, 2), (1, 1, 1, 1))),
+    ("conv2d_transpose dilated grouped",
+     lambda img, Grouped: using(
+         conv2d_transpose(4, [9, 8], 3, [0, 1, 2, 0], [3, 1], [1, 3], 2), weight=Grouped
+     )(img[:, :, :3, :4]),
+     lambda img, Grouped: spread(img[:, :, :3, :4], Grouped, (3, 1), (0, 0, 2, 0), (1, 3), 2)),
     ("pool2d", lambda img: L.pool2d(img, 2, "max", 2),
      lambda img: pool(img, np.max, 2, 2, 0, (3, 3))),
     ("pool2d overlapping", lambda img: L.pool2d(img, 3, "max", 2, 1),
@@ -344,6 +364,9 @@ INDICES_AND_LOSSES = [
      lambda x, rows, y: scattered(x, rows, y, True)),
     ("scatter adding", lambda Square, a, y: L.scatter(Square, a, y, overwrite=False),
      lambda Square, a, y: scattered(Square, a, y, False)),
+    ("binarize", lambda x: binarize(L.stop_gradient(x)), lambda x: np.sign(x)),
+    ("int_to_bit", lambda i: int_to_bit(i, 2, 3), lambda i: np.stack([i % 3, i // 3 % 3], -1)),
+    ("bit_to_int", lambda ids: bit_to_int(ids, 3, 5), lambda ids: ids @ [1, 5, 25]),
     ("topk", lambda t: L.topk(t, 2)[0], lambda t: -np.sort(-t)[..., :2]),
     ("topk ties", lambda i: L.topk(i // 6, 4)[1],
      lambda i: np.argsort(-(i // 6), kind="stable")[:, :4]),

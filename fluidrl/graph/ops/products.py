@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import promote
-from fluidrl.graph.ops.shaping import broadcast_to, reshape, unsqueeze
-from fluidrl.graph.ops.values import as_float, cast, emit, may_equal
+from fluidrl.graph.ops.shaping import (
+    broadcast_to,
+    concat,
+    flip,
+    reshape,
+    slice_axis,
+    transpose,
+    unsqueeze,
+)
+from fluidrl.graph.ops.values import as_float, cast, emit, full, may_equal
 from fluidrl.graph.program import Variable
 from fluidrl.graph.sizes import describe, product
 
@@ -77,6 +86,61 @@ def conv2d(
     return emit(
         "conv2d", [x, filters], (x.sizes[0], count, *places), x.dtype, groups=groups, **attrs
     )
+
+
+def _with_zeros(x: Variable, axis: int, length: int) -> Variable:
+    """`x`, made up to `length` on an axis."""
+    missing = (*x.sizes[:axis], length - x.shape[axis], *x.sizes[axis + 1 :])
+    return concat([x, full(missing, 0, x.dtype)], axis) if missing[axis] else x
+
+
+def _filters_by_phase(filters: Variable, stride: Pair, dilation: Pair, groups: int) -> Variable:
+    """[in, out / groups, h, w] as `conv2d` filters, one for each group, phase and channel."""
+    for axis, step, gap in zip((2, 3), stride, dilation, strict=True):
+        if gap > 1:
+            before, after = filters.sizes[:axis], filters.sizes[axis + 1 :]
+            spread = _with_zeros(unsqueeze(filters, axis + 1), axis + 1, gap)
+            filters = slice_axis(reshape(spread, (*before, -1, *after)), axis, 0, 1 - gap)
+        filters = _with_zeros(filters, axis, -(-filters.shape[axis] // step) * step)
+    channels, count, height, width = filters.shape
+    rows, columns = height // stride[0], width // stride[1]
+    grouped = transpose(reshape(filters, (groups, channels // groups, count, -1)), (0, 2, 1, 3))
+    taps = reshape(grouped, (groups, -1, rows, stride[0], columns, stride[1]))
+    phases = transpose(taps, (0, 3, 5, 1, 2, 4))
+    return flip(reshape(phases, (-1, channels // groups, rows, columns)), (2, 3))
+
+
+def conv_transpose(
+    x: Variable,
+    filters: Variable,
+    stride: Pair,
+    corner: Sequence[int],
+    size: Sequence[int],
+    dilation: Pair,
+    groups: int,
+) -> Variable:
+    """`size` rows and columns of the transposed convolution, from the pixel `corner` on.
+
+    Output pixels with the same position modulo the stride are a plain convolution of the input.
+    So one `conv2d` gives all these phases as channels, and they are then interleaved.
+    """
+    bank = _filters_by_phase(filters, stride, dilation, groups)
+    padding, starts = [], []
+    for i, step in enumerate(stride):
+        first, last = corner[i] // step, (corner[i] + size[i] - 1) // step
+        reach = bank.shape[i + 2] - 1
+        before = max(reach - first, 0)
+        padding += [before, max(max(last, reach - before) - (x.shape[i + 2] - 1), 0)]
+        starts.append(corner[i] - (reach - before) * step)
+    # Channels stay last in between, as the native back end stores them.
+    phases = transpose(conv2d(x, bank, (1, 1), tuple(padding), (1, 1), groups), (0, 2, 3, 1))
+    batch, rows, columns, _ = phases.sizes
+    cells = reshape(phases, (batch * rows, columns, groups, *stride, filters.shape[1]))
+    sizes = (batch, rows * stride[0], columns * stride[1], groups * filters.shape[1])
+    image = reshape(transpose(cells, (0, 3, 1, 4, 2, 5)), sizes)
+    for axis, start, count in zip((1, 2), starts, size, strict=True):
+        image = slice_axis(image, axis, start, start + count)
+    return transpose(image, (0, 3, 1, 2))
 
 
 def pool2d(
