@@ -12,6 +12,7 @@ from fluidrl import layers
 from fluidrl.agents.agent import Agent
 from fluidrl.agents.decoder import ActionDecoder
 from fluidrl.agents.encoder import ObservationEncoder, batch_data
+from fluidrl.agents.recurrence import cell_kind, declare_rows, declare_step, declare_window
 from fluidrl.agents.registry import ALGORITHMS
 from fluidrl.agents.settings import Settings
 from fluidrl.algorithms.algorithm import Algorithm
@@ -19,9 +20,11 @@ from fluidrl.errors import SettingsError
 from fluidrl.experience import MASK, Collector, ObservationLayout
 from fluidrl.experience.joint import nest_actions
 from fluidrl.experience.layout import policy_feed
+from fluidrl.experience.recurrence import NEXT_STATE, STATE, initial_state, state_feed
 from fluidrl.experience.state import Arrays
-from fluidrl.graph import Program, Variable, new_generator, program_guard, seeded
+from fluidrl.graph import Program, Variable, current_program, new_generator, program_guard, seeded
 from fluidrl.graph.optimizer import Adam, GradientClipByGlobalNorm, Optimizer, RMSProp
+from fluidrl.models.memory import RecurrentModel, Window, has_own_memory
 from fluidrl.models.model import Model
 from fluidrl.models.networks import Architecture, Features
 
@@ -39,6 +42,9 @@ class BuiltinAgent(Agent):
 
     `sample_inputs` and `learn_inputs` hold the numbers that schedules change, such as the learning
     rate. They are fed on every run, and are changed in place.
+
+    `state_size` is 0 unless the agent is recurrent. It is the width of the state that `predict`
+    takes; `training_state_size` counts a critic's own memory too.
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -49,6 +55,7 @@ class BuiltinAgent(Agent):
     model_methods: ClassVar[tuple[str, ...]] = ()
 
     alg: Any
+    state_size = training_state_size = 0
 
     def __init__(
         self,
@@ -67,8 +74,8 @@ class BuiltinAgent(Agent):
             wanted, given = self.settings_type.__name__, type(settings).__name__
             raise SettingsError(f"{type(self).__name__} takes {wanted}, not {given}.")
         self._check_spaces(action_space, masked)
-        self._check_model(model)
         self.settings: Any = settings
+        self._check_model(model)
         self.observation_space, self.action_space = observation_space, action_space
         self.masked = masked
         self.layout = ObservationLayout(observation_space)
@@ -81,7 +88,8 @@ class BuiltinAgent(Agent):
             self.predict_program, self.sample_program = Program(), Program()
             self.learn_program = Program()
             with program_guard(self.learn_program):
-                algorithm = self.make_algorithm(self.make_model() if model is None else model)
+                model = self.make_model() if model is None else model
+                algorithm = self.make_algorithm(self._with_memory(model))
             super().__init__(algorithm, backend=backend)
 
     @classmethod
@@ -115,6 +123,20 @@ class BuiltinAgent(Agent):
         for name in self.model_methods:
             if not callable(getattr(model, name, None)):
                 raise SettingsError(f"{type(self).__name__} needs a model with a {name}() method.")
+        if not cell_kind(self.settings) and has_own_memory(model, self.model_methods):
+            raise SettingsError("A model that takes `memory` needs ppo or dqn with recurrent=true.")
+
+    def _with_memory(self, model: Model) -> Model:
+        if not cell_kind(self.settings):
+            return model
+        methods = list(self.model_methods)
+        if "policy" in methods and hasattr(model, "policy_and_value"):
+            methods.append("policy_and_value")
+        with program_guard(Program()):
+            model = RecurrentModel(model, methods, self.architecture, self.encoder.declare())
+        self.state_size, self.training_state_size = model.acting_state_size, model.state_size
+        self._window: Window | None = None
+        return model
 
     def make_model(self) -> Model:
         """The default model."""
@@ -139,9 +161,15 @@ class BuiltinAgent(Agent):
     def build_acting(self) -> None:
         """Fill the predict and sample programs."""
         with program_guard(self.predict_program):
-            self.predict_action = self.decoder.decode(self.build_predict(*self.declare_state()))
+            obs, mask = self.declare_state()
+            self.predict_action = self.decoder.decode(self.build_predict(obs, mask))
+            if self.state_size:
+                self.predict_state = self.alg.model.next_state(obs)
         with program_guard(self.sample_program):
-            self.recorded = self.build_sample(*self.declare_state())
+            obs, mask = self.declare_state()
+            self.recorded = self.build_sample(obs, mask)
+            if self.state_size:
+                self.recorded = {NEXT_STATE: self.alg.model.next_state(obs), **self.recorded}
             self.sample_action = self.decoder.decode(self.recorded["action"])
 
     def build_program(self) -> None:
@@ -159,11 +187,25 @@ class BuiltinAgent(Agent):
     @property
     def architecture(self) -> Architecture:
         settings = self.settings
-        return Architecture(settings.hidden_sizes, settings.activation, self.encoder.image_shapes)
+        plain = settings.hidden_sizes, settings.activation, self.encoder.image_shapes
+        kind = cell_kind(settings)
+        return Architecture(*plain, kind, settings.recurrent_size) if kind else Architecture(*plain)
+
+    def declare_observation(self, prefix: str = "") -> Any:
+        """Data layers for what the model takes: `Features`, or a `History` if it is recurrent."""
+        if not self.state_size:
+            return self.encoder.declare(prefix)
+        program, width = current_program(), self.training_state_size
+        if program is not self.learn_program:
+            acts = program is self.predict_program
+            return declare_step(self.encoder, self.state_size if acts else width)
+        if self._window is None:
+            self._window = declare_window(self.encoder, width, *self.settings.unrolled_steps)
+        return declare_rows(self._window, prefix)
 
     def declare_state(self, prefix: str = "") -> tuple[Features, Variable | None]:
         """Data layers for an observation and its mask. Successors have the prefix "next_"."""
-        obs = self.encoder.declare(prefix)
+        obs = self.declare_observation(prefix)
         return obs, batch_data(prefix + MASK, (self.decoder.size,)) if self.masked else None
 
     @staticmethod
@@ -187,15 +229,33 @@ class BuiltinAgent(Agent):
     def _feed(self, observations: Any, action_mask: Any) -> Arrays:
         return policy_feed(self.layout, self.action_space, self.masked, observations, action_mask)
 
-    def predict(self, observations: Any, action_mask: Any = None) -> Any:
-        """The best action for each of a batch of raw observations. Changes no state."""
+    def initial_state(self, batch_size: int = 1) -> np.ndarray:
+        """The state in which a recurrent agent starts an episode: zeros."""
+        return initial_state(batch_size, self.state_size)
+
+    def predict(self, observations: Any, action_mask: Any = None, state: Any = None) -> Any:
+        """The best action for each of a batch of raw observations. Changes nothing in the agent.
+
+        A recurrent agent needs `state`, and returns the actions and the next state.
+        """
         feed = self._feed(observations, action_mask)
+        if self.state_size or state is not None:
+            feed[STATE] = state_feed(state, self.state_size, feed)
+            fetches = [self.predict_action, self.predict_state]
+            actions, state = self.executor.run(self.predict_program, feed, fetches)
+            return nest_actions(actions, self.action_space), state
         (actions,) = self.executor.run(self.predict_program, feed, [self.predict_action])
         return nest_actions(actions, self.action_space)
 
-    def sample(self, observations: Any, action_mask: Any = None) -> Any:
-        """An exploring action for each of a batch of raw observations."""
-        actions, _ = self.explore(self._feed(observations, action_mask))
+    def sample(self, observations: Any, action_mask: Any = None, state: Any = None) -> Any:
+        """As `predict`, but with exploring actions."""
+        feed, size = self._feed(observations, action_mask), self.state_size
+        if size or state is not None:
+            critic = (0, self.training_state_size - size)
+            feed[STATE] = np.pad(state_feed(state, size, feed), [(0, 0), critic])
+            actions, recorded = self.explore(feed)
+            return nest_actions(actions, self.action_space), recorded[NEXT_STATE][:, :size].copy()
+        actions, _ = self.explore(feed)
         return nest_actions(actions, self.action_space)
 
     def explore(self, feed: Arrays) -> tuple[np.ndarray, Arrays]:

@@ -12,6 +12,7 @@ from fluidrl import layers
 from fluidrl.agents.builtin import BuiltinAgent
 from fluidrl.agents.encoder import batch_data
 from fluidrl.agents.off_policy import OffPolicyTrainer
+from fluidrl.agents.recurrence import RecurrentSettings
 from fluidrl.agents.settings import OffPolicySettings, Settings, setting
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.value_operators import AL, DPP, DPP_OPERATORS, PAL
@@ -23,7 +24,13 @@ from fluidrl.models.networks import Features, QNetwork
 
 
 @dataclass(frozen=True, kw_only=True)
-class QSettings(OffPolicySettings):
+class QSettings(OffPolicySettings, RecurrentSettings):
+    recurrent_defaults: ClassVar[dict[str, Any]] = {
+        "hidden_sizes": (64, 64),
+        "batch_size": 128,
+        "train_every": 16,
+    }
+
     hidden_sizes: tuple[int, ...] = setting((128, 128), least=1)
     normalize_observations: bool = True
     train_every: int = setting(4, least=1)
@@ -40,6 +47,12 @@ class QSettings(OffPolicySettings):
     temperature_start: float = setting(1.0, above=0)
     temperature_end: float = setting(0.1, above=0)
     exploration_fraction: float = setting(0.15, least=0, most=1)
+    burn_in: int = setting(8, least=0, most=256)
+
+    @property
+    def unrolled_steps(self) -> tuple[int, int]:
+        # One more step gives the last transition its successor.
+        return self.burn_in, self.sequence_length + 1
 
     @property
     def exploration_schedule(self) -> tuple[str, float, float]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fluidrl.agents.trainer import Trainer
+from fluidrl.errors import SettingsError
 from fluidrl.experience import Collector, PrioritizedReplay, Replay, Step
+from fluidrl.experience.recurrence import NEXT_STATE
+from fluidrl.experience.replay import Fields
+from fluidrl.experience.sequences import PrioritizedSequenceReplay, SequenceReplay
 from fluidrl.experience.state import Arrays
 
 if TYPE_CHECKING:
@@ -21,19 +25,33 @@ class OffPolicyTrainer(Trainer):
     """Makes `updates_per_train` updates for every `train_every` steps after `learning_starts`.
 
     The learn program may declare the state, the "next_" state, the recorded fields, "reward",
-    "discount" and, if prioritised, "weight". It must then return "td_error".
+    "discount" and, if prioritised, "weight". It must then return "td_error". A recurrent agent
+    learns from sequences.
     """
 
     def __init__(self, agent: BuiltinAgent, collector: Collector, total_steps: int) -> None:
         super().__init__(agent, collector, total_steps)
         settings, size = self.settings, self.settings.buffer_size
-        self.replay = self.parts["replay"] = (
-            PrioritizedReplay(collector, size, self.fields, settings.priority_alpha)
+        uniform, ranked = Replay, PrioritizedReplay
+        if agent.state_size:
+            uniform, ranked = SequenceReplay, PrioritizedSequenceReplay
+            least = (settings.burn_in + settings.sequence_length) * collector.num_envs
+            if size < least:
+                raise SettingsError(
+                    f"Setting 'buffer_size' must be at least {least}, to hold burn_in + "
+                    "sequence_length steps of each environment."
+                )
+        self.replay: Any = (
+            ranked(collector, size, self.fields, settings.priority_alpha)
             if settings.prioritized
-            else Replay(collector, size, self.fields)
+            else uniform(collector, size, self.fields)
         )
+        self.parts["replay"] = self.replay
         state_bytes = sum(array[0].nbytes for array in collector.observations.values())
         self._most_batches = max(_DRAW_BYTES // (2 * state_bytes * settings.batch_size), 1)
+
+    def stored_fields(self) -> Fields:
+        return {name: form for name, form in super().stored_fields().items() if name != NEXT_STATE}
 
     def absorb(self, step: Step, fields: Arrays) -> None:
         self.replay.add(step, fields)
@@ -48,11 +66,33 @@ class OffPolicyTrainer(Trainer):
             self.publish_statistics()
             self.schedule()
             updates = bursts * settings.updates_per_train
+            learn = self._learn_sequences if self.agent.state_size else self._learn
             for done in range(0, updates, self._most_batches):
-                self._learn(min(updates - done, self._most_batches))
+                learn(min(updates - done, self._most_batches))
 
     def after_step(self, steps_before: int) -> None:
         """Called after each step is stored, before any updates."""
+
+    def _beta(self) -> float:
+        return self.settings.priority_beta + (1.0 - self.settings.priority_beta) * self.progress
+
+    def _learn_sequences(self, batches: int) -> None:
+        settings, replay = self.settings, self.replay
+        burn_in, length = settings.burn_in, settings.sequence_length
+        for _ in range(batches if replay.holds(burn_in + length) else 0):
+            anchors = replay.draw(self.generator, max(settings.batch_size // length, 1))
+            window = replay.around(anchors, self.generator, burn_in, length)
+            drawn = replay.gather_sequences(
+                window, burn_in, settings.gamma, settings.n_step, self.scale_rewards
+            )
+            if not settings.prioritized:
+                self.update(self.wanted(drawn.feeds))
+                continue
+            weight = replay.sequence_weights(drawn, self._beta())
+            errors = self.update(self.wanted(drawn.feeds | {"weight": weight}))["td_error"]
+            # An anchor that its sequence left out would keep its first priority for ever.
+            replay.update(anchors, np.full(len(anchors), np.abs(errors).mean()))
+            replay.update(drawn.indices, errors)
 
     def _learn(self, batches: int) -> None:
         settings, replay = self.settings, self.replay
@@ -64,8 +104,7 @@ class OffPolicyTrainer(Trainer):
         for name, array in drawn.next_observations.items():
             arrays["next_" + name] = array
         if isinstance(replay, PrioritizedReplay):
-            beta = settings.priority_beta + (1.0 - settings.priority_beta) * self.progress
-            arrays["weight"] = replay.weights(indices.reshape(batches, size), beta).reshape(-1)
+            arrays["weight"] = replay.weights(indices.reshape(batches, size), self._beta()).ravel()
         arrays = self.wanted(arrays)
         if batches == 1:
             results = [self.update(arrays)]

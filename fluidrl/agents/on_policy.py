@@ -11,6 +11,7 @@ from fluidrl.agents.settings import OnPolicySettings, Settings
 from fluidrl.agents.trainer import Trainer
 from fluidrl.experience import Collector, Rollout, Step, gae
 from fluidrl.experience.layout import take_rows
+from fluidrl.experience.recurrence import NEXT_STATE, STATE
 from fluidrl.experience.state import Arrays
 from fluidrl.graph import Program, Variable, program_guard
 
@@ -70,11 +71,15 @@ class OnPolicyTrainer(Trainer):
     def advantage_batch(self, rollout: Rollout) -> Arrays:
         """The rollout's transitions as flat feeds, with "value", "advantage" and "return"."""
         value_of, settings = self.agent.values, self.settings
-        values = value_of(rollout.flatten(rollout.observations, keep_idle=True))
+        before, after = rollout.observations, rollout.next_observations
+        if self.agent.state_size:
+            before = before | {STATE: rollout.fields[STATE]}
+            after = after | {STATE: rollout.fields[NEXT_STATE]}
+        values = value_of(rollout.flatten(before, keep_idle=True))
         values = values.reshape(rollout.rewards.shape)
         separate = rollout.trace_ends()
         next_values = np.concatenate([values[1:], values[:1]])
-        next_values[separate] = value_of(take_rows(rollout.next_observations, separate))
+        next_values[separate] = value_of(take_rows(after, separate))
         rewards = self.scale_rewards(rollout.rewards)
         ends = rollout.terminated, rollout.ended
         advantages = gae(rewards, values, next_values, *ends, settings.gamma, settings.gae_lambda)
@@ -97,7 +102,7 @@ class OnPolicyAgent(BuiltinAgent):
     def build_program(self) -> None:
         super().build_program()
         with program_guard(Program()) as program:
-            self.state_value = self.alg.value(self.encoder.declare())
+            self.state_value = self.alg.value(self.declare_observation())
         self.value_program = program.clone(for_test=True)
 
     def values(self, feed: Arrays) -> np.ndarray:

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fluidrl.agents.a2c import ActorCriticAgent, ActorCriticSettings, ActorCriticTrainer
 from fluidrl.agents.encoder import batch_data
+from fluidrl.agents.recurrence import RecurrentSettings
 from fluidrl.agents.settings import setting
 from fluidrl.algorithms.ppo import PPO
 from fluidrl.experience import Rollout
 from fluidrl.experience.layout import take_rows
+from fluidrl.experience.sequences import sequence_minibatches
 from fluidrl.experience.state import Arrays
 from fluidrl.graph import Parameter, Variable
 from fluidrl.graph.initializer import Constant
@@ -27,7 +29,13 @@ _KL_TOLERANCE = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOSettings(ActorCriticSettings):
+class PPOSettings(ActorCriticSettings, RecurrentSettings):
+    recurrent_defaults: ClassVar[dict[str, Any]] = {
+        "normalize_observations": True,
+        "learning_rate": 1e-3,
+        "batch_size": 256,
+    }
+
     learning_rate: float = setting(3e-4, above=0)
     optimizer_epsilon: float = setting(1e-5, above=0)
     rollout_steps: int = setting(128, least=1)
@@ -38,6 +46,10 @@ class PPOSettings(ActorCriticSettings):
     anneal_clip: bool = False
     kl_target: float = setting(0.01, above=0)
     value_clip: float = setting(0.0, least=0)
+
+    @property
+    def unrolled_steps(self) -> tuple[int, int]:
+        return 0, min(self.sequence_length, self.rollout_steps)
 
 
 def minibatches(
@@ -73,7 +85,13 @@ class PPOTrainer(ActorCriticTrainer):
 
     def learn(self, rollout: Rollout) -> None:
         settings, batch = self.settings, self.training_batch(rollout)
-        for feeds in minibatches(batch, settings.batch_size, settings.epochs, self.generator):
+        passes = settings.batch_size, settings.epochs, self.generator
+        epochs = (
+            sequence_minibatches(rollout, batch, settings.unrolled_steps[1], *passes)
+            if self.agent.state_size
+            else minibatches(batch, *passes)
+        )
+        for feeds in epochs:
             divergences = [self.update(feed)["kl"] for feed in feeds]
         self.record("kl", float(np.mean(divergences)))
         if settings.loss == "kl":

@@ -10,6 +10,7 @@ import numpy as np
 
 from fluidrl.errors import SettingsError, TrainingError
 from fluidrl.experience import Collector, RewardScaler, RunningMoments, Step
+from fluidrl.experience.recurrence import NEXT_STATE, STATE, CarriedState
 from fluidrl.experience.replay import Fields
 from fluidrl.experience.state import Arrays, expect, reading
 
@@ -46,6 +47,13 @@ class Trainer(ABC):
         )
         # Whatever has get_state and set_state, and belongs in a checkpoint. Subclasses add theirs.
         self.parts: dict[str, Any] = {"rewards": self.scale_rewards}
+        if agent.state_size:
+            if not isinstance(collector, Collector):
+                raise SettingsError(
+                    "A recurrent agent cannot use actors. The setting env_processes steps its "
+                    "environments in parallel."
+                )
+            self._carried = self.parts[STATE] = CarriedState(collector, agent.training_state_size)
         self._moments: dict[str, RunningMoments] = {}
         for name, weights in agent.encoder.normalizers.items():
             # An agent that has been trained before goes on from its own statistics.
@@ -59,7 +67,8 @@ class Trainer(ABC):
 
     def stored_fields(self) -> Fields:
         """What is kept with each transition."""
-        return {name: (value.shape[1:], value.dtype) for name, value in self.agent.recorded.items()}
+        fields = {name: (x.shape[1:], x.dtype) for name, x in self.agent.recorded.items()}
+        return fields | {STATE: fields[NEXT_STATE]} if self.agent.state_size else fields
 
     @property
     def progress(self) -> float:
@@ -69,6 +78,8 @@ class Trainer(ABC):
     def advance(self, until: int) -> None:
         """Train until `env_steps` is at least `until`."""
         collector, act, absorb = self.collector, self.act, self.absorb
+        if self.agent.state_size:
+            act, absorb = self._act_in_state, self._absorb_with_state
         envs, follow_rewards = collector.num_envs, self.scale_rewards.normalize
         while self.env_steps < until:
             actions, fields = act(collector.observations)
@@ -77,6 +88,15 @@ class Trainer(ABC):
             if follow_rewards:
                 self.scale_rewards.observe(step)
             absorb(step, fields)
+
+    def _act_in_state(self, observations: Arrays) -> tuple[np.ndarray, Arrays]:
+        state = {STATE: self._carried.values}
+        actions, fields = self.act(observations | state)
+        return actions, fields | state
+
+    def _absorb_with_state(self, step: Step, fields: Arrays) -> None:
+        self._carried.advance(fields[NEXT_STATE], step.ended)
+        self.absorb(step, fields)
 
     def act(self, observations: Arrays) -> tuple[np.ndarray, Arrays]:
         """Actions for the environments, and what to store with the transition."""

@@ -17,6 +17,7 @@ from fluidrl.deploy.signature import describe_plan
 from fluidrl.deploy.verification import Reference
 from fluidrl.errors import BuildError, SettingsError, StorageError
 from fluidrl.experience import space_to_json
+from fluidrl.experience.recurrence import NEXT_STATE
 from fluidrl.graph import Program, ops, program_guard
 from fluidrl.graph.plan import Plan
 from fluidrl.storage import atomic_folder
@@ -35,14 +36,18 @@ def export_agent(
 ) -> Path:
     """Export a built-in agent's policy. `origin` adds where it came from to the manifest."""
     with program_guard(agent.predict_program.clone()) as program:
-        action = ops.identity(agent.predict_action)
-        program.rename(action, "action")
-    plan = _exportable(program, [action])
+        outputs = {"action": ops.identity(agent.predict_action)}
+        if agent.state_size:
+            outputs[NEXT_STATE] = ops.identity(agent.predict_state)
+        for name, output in outputs.items():
+            program.rename(output, name)
+    plan = _exportable(program, list(outputs.values()))
     fields = {
         **(origin or {}),
         "observation_space": space_to_json(agent.observation_space),
         "action_space": space_to_json(agent.action_space),
         "frame_stack": agent.settings.frame_stack,
+        **({"state_size": agent.state_size} if agent.state_size else {}),
     }
     probes = agent_probes(plan, agent.observation_space, agent.action_space)
     return _export(plan, out, format, prefix, fields, probes)

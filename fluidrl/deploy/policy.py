@@ -17,10 +17,14 @@ from fluidrl.errors import FeedError
 from fluidrl.experience import MASK, ObservationLayout, space_from_json
 from fluidrl.experience.joint import nest_actions
 from fluidrl.experience.layout import first_non_finite, policy_feed
+from fluidrl.experience.recurrence import STATE, initial_state, state_feed
 
 
 class Policy:
-    """A verified export. The spaces are None for a hand-written program."""
+    """A verified export. The spaces are None for a hand-written program.
+
+    `state_size` is 0 unless it is a recurrent agent's. A policy keeps no state of its own.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.path = Path(folder).expanduser()
@@ -28,6 +32,7 @@ class Policy:
         self.env_id: str | None = manifest.get("env")
         self.env_kwargs: dict[str, Any] = manifest.get("env_kwargs", {})
         self.frame_stack: int = manifest.get("frame_stack", 1)
+        self.state_size: int = manifest.get("state_size", 0)
         self.observation_space: Any = None
         self.action_space: Any = None
         self._signature = Signature(manifest)
@@ -44,21 +49,26 @@ class Policy:
             indexed or self.masked or isinstance(self.action_space, spaces.Dict)
         )
 
-    def predict(self, observations: Any, action_mask: Any = None) -> Any:
+    def initial_state(self, batch_size: int = 1) -> np.ndarray:
+        """The state in which a recurrent policy starts an episode: zeros."""
+        return initial_state(batch_size, self.state_size)
+
+    def predict(self, observations: Any, action_mask: Any = None, state: Any = None) -> Any:
         """Return actions that the environment accepts, for a batch of raw observations.
 
+        A recurrent policy needs `state`, and returns the actions and the next state.
         A hand-written program takes its one input or a dict of inputs, and gives its one output
         or a list of them.
         """
-        if type(observations) is not np.ndarray or action_mask is not None:
-            return self._checked_predict(observations, action_mask)
+        if type(observations) is not np.ndarray or action_mask is not None or state is not None:
+            return self._checked_predict(observations, action_mask, state)
         # A control loop sends the same shape again and again, and it needs checking only once.
         known = self._shortcuts.get(observations.shape)
         if known is not None and known[0] == observations.dtype:
             result = known[1](observations)
             if result is not None:
                 return result
-        result = self._checked_predict(observations, None)
+        result = self._checked_predict(observations, None, None)
         if self._one_to_one:
             self._add_shortcut(observations, result.dtype)
         return result
@@ -70,9 +80,11 @@ class Policy:
             raise FeedError(f"Feed {name!r} holds NaN or infinity.")
         return self._signature.run(self._runner, feeds)
 
-    def _checked_predict(self, observations: Any, action_mask: Any) -> Any:
+    def _checked_predict(self, observations: Any, action_mask: Any, state: Any) -> Any:
         if self.observation_space is not None:
-            return self._act(observations, action_mask)
+            return self._act(observations, action_mask, state)
+        if state is not None:
+            raise FeedError(f"A program takes its state in a dict of its inputs, {self._names}.")
         names = [name for name in self._names if name != MASK or action_mask is None]
         if not isinstance(observations, Mapping):
             if len(names) != 1:
@@ -82,11 +94,14 @@ class Policy:
         outputs = self.run({**observations, **masks})
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _act(self, observations: Any, action_mask: Any) -> Any:
+    def _act(self, observations: Any, action_mask: Any, state: Any) -> Any:
         feeds = policy_feed(self._layout, self.action_space, self.masked, observations, action_mask)
+        if self.state_size or state is not None:
+            feeds[STATE] = state_feed(state, self.state_size, feeds)
         # The network may ignore some fields of an observation.
-        feeds = {name: feeds[name] for name in self._names}
-        return nest_actions(self._signature.run(self._runner, feeds)[0], self.action_space)
+        outputs = self._signature.run(self._runner, {name: feeds[name] for name in self._names})
+        actions = nest_actions(outputs[0], self.action_space)
+        return (actions, outputs[1]) if self.state_size else actions
 
     def _add_shortcut(self, batch: np.ndarray, result_dtype: np.dtype) -> None:
         """Remember how to run a batch of this shape and type, which has passed every check."""

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from fluidrl.experience import MASK, ObservationLayout
+from fluidrl.experience.recurrence import STATE
 from fluidrl.experience.spaces import action_counts
 from fluidrl.graph.plan import Plan
 from fluidrl.graph.sizes import evaluate
@@ -31,6 +32,9 @@ def agent_probes(plan: Plan, observation_space: Space, action_space: Space) -> l
     def draw(name: str, size: int) -> np.ndarray:
         if name == MASK:
             return _random_mask(action_space, size, generator)
+        if name == STATE:
+            width = plan.program.feeds[STATE].shape[1]
+            return generator.uniform(-1, 1, (size, width)).astype(np.float32)
         leaf = leaves[name]
         return _random_batch(leaf.space, (size, *leaf.shape), generator).astype(leaf.dtype)
 

@@ -102,6 +102,11 @@ class Collector:
         """Whether the environment gives `info["action_mask"]`."""
         return self._source.pack.masked
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether `observations` begin new episodes because the saved ones did not repeat."""
+        return self._interrupted
+
     def _start(self) -> None:
         self._returns = [0.0] * self.num_envs
         self._lengths = [0] * self.num_envs

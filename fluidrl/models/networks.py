@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from fluidrl import layers
+from fluidrl.errors import BuildError
 from fluidrl.graph import ParamAttr, Variable
 from fluidrl.graph.initializer import MSRA, Constant, Initializer, Orthogonal
+from fluidrl.layers.recurrent import Cell, gru, lstm
 from fluidrl.models.model import Model
 
 # An encoded observation: a vector [B, n], an image [B, C, H, W], or the images and then a vector.
 Features: TypeAlias = Variable | list[Variable]
+# What a recurrent agent passes as `memory`: it runs a cell, and carries the cell's state.
+Remember: TypeAlias = Callable[[Cell, Variable], Variable] | None
+
+CELLS: dict[str, type[Cell]] = {"gru": gru, "lstm": lstm}
 
 # (filters, size, stride) per layer: Mnih et al. 2015, and Young and Tian 2019 for small grids.
 _NATURE_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -27,11 +33,13 @@ ORTHOGONAL = Orthogonal(math.sqrt(2))
 
 @dataclass(frozen=True)
 class Architecture:
-    """The hidden layers of a network, and the [C, H, W] of each image that it takes."""
+    """The hidden layers of a network, the [C, H, W] of each image that it takes, and its cell."""
 
     hidden_sizes: Sequence[int] = (64, 64)
     activation: str = "relu"
     image_shapes: Sequence[tuple[int, ...]] = ()
+    recurrent: str | None = None
+    recurrent_size: int = 64
 
 
 def dense(size: int, initializer: Initializer, act: str | None = None) -> Any:
@@ -40,7 +48,10 @@ def dense(size: int, initializer: Initializer, act: str | None = None) -> Any:
 
 
 class Torso(Model):
-    """A CNN for each image, then dense layers over everything. The result is [B, n]."""
+    """A CNN for each image, then dense layers over everything. The result is [B, n].
+
+    A recurrent cell comes before the last dense layer, which sees both its input and its output.
+    """
 
     def __init__(self, architecture: Architecture, initializer: Initializer) -> None:
         self.convolutions = [
@@ -61,8 +72,10 @@ class Torso(Model):
         self.hidden = [
             dense(size, initializer, architecture.activation) for size in architecture.hidden_sizes
         ]
+        kind = architecture.recurrent
+        self.cell = None if kind is None else CELLS[kind](architecture.recurrent_size)
 
-    def forward(self, features: Features, *vectors: Variable) -> Variable:
+    def forward(self, features: Features, *vectors: Variable, memory: Remember = None) -> Variable:
         """`vectors`, such as a critic's action, join the features before the dense layers."""
         parts = list(features) if isinstance(features, list) else [features]
         for index, stack in enumerate(self.convolutions):
@@ -70,9 +83,13 @@ class Torso(Model):
                 parts[index] = convolution(parts[index])
             parts[index] = layers.flatten(parts[index], axis=1)
         hidden = layers.concat([*parts, *vectors], axis=1)
-        for layer in self.hidden:
+        for layer in self.hidden[:-1]:
             hidden = layer(hidden)
-        return hidden
+        if self.cell is not None:
+            if memory is None:
+                raise BuildError("A recurrent torso needs `memory`. See docs/recurrent.md.")
+            hidden = layers.concat([hidden, memory(self.cell, hidden)], axis=1)
+        return self.hidden[-1](hidden) if self.hidden else hidden
 
 
 class QNetwork(Model):
@@ -83,8 +100,8 @@ class QNetwork(Model):
         self.head = dense(actions, FAN_IN_UNIFORM)
         self.state_head = dense(1, FAN_IN_UNIFORM) if dueling else None
 
-    def value(self, obs: Features) -> Variable:
-        hidden = self.torso.forward(obs)
+    def value(self, obs: Features, memory: Remember = None) -> Variable:
+        hidden = self.torso.forward(obs, memory=memory)
         values = self.head(hidden)
         if self.state_head is None:
             return values
@@ -104,8 +121,8 @@ class PolicyNetwork(Model):
             else None
         )
 
-    def policy(self, obs: Features) -> Any:
-        return self._policy_from(self.torso.forward(obs))
+    def policy(self, obs: Features, memory: Remember = None) -> Any:
+        return self._policy_from(self.torso.forward(obs, memory=memory))
 
     def _policy_from(self, hidden: Variable) -> Any:
         output = self.head(hidden)
@@ -122,13 +139,16 @@ class ActorCriticNetwork(PolicyNetwork):
         self.value_torso = None if shared else Torso(architecture, ORTHOGONAL)
         self.value_head = dense(1, Orthogonal(1.0))
 
-    def value(self, obs: Features) -> Variable:
-        return layers.reshape(self.value_head((self.value_torso or self.torso).forward(obs)), [-1])
+    def value(self, obs: Features, memory: Remember = None) -> Variable:
+        hidden = (self.value_torso or self.torso).forward(obs, memory=memory)
+        return layers.reshape(self.value_head(hidden), [-1])
 
-    def policy_and_value(self, obs: Features) -> tuple[Any, Variable]:
+    def policy_and_value(self, obs: Features, memory: Remember = None) -> tuple[Any, Variable]:
         if self.value_torso is not None:
-            return self.policy(obs), self.value(obs)
-        hidden = self.torso.forward(obs)
+            # A subclass that has no memory may override these without that argument.
+            extra = {} if memory is None else {"memory": memory}
+            return self.policy(obs, **extra), self.value(obs, **extra)
+        hidden = self.torso.forward(obs, memory=memory)
         return self._policy_from(hidden), layers.reshape(self.value_head(hidden), [-1])
 
 

@@ -14,6 +14,7 @@ from fluidrl.deploy.policy import Policy
 from fluidrl.errors import FeedError, SettingsError, nearest_match
 from fluidrl.experience import MASK, ObservationLayout
 from fluidrl.experience.layout import Leaf
+from fluidrl.experience.recurrence import STATE
 
 # An unfinished string matches too, so that the search never goes back.
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
@@ -122,10 +123,14 @@ class Predictor:
         space = policy.observation_space
         self.layout = None if space is None else ObservationLayout(space)
         self.fields = ["observations", *[MASK] * policy.masked] if self.layout else ["inputs"]
+        self.fields += [STATE] if policy.state_size else []
         self.result = "actions" if self.layout else "outputs"
 
     def answer(self, body: bytes) -> bytes:
         request = _parse(body, self.limits.max_depth)
+        if self.policy.state_size and STATE not in request:
+            advice = "Send null at the start of an episode, and then the last answer's state."
+            raise Refusal(422, STATE, f"This policy is recurrent. {advice}")
         _require_keys(request, "body", self.fields)
         try:
             # An overflow shows as infinity, which is refused.
@@ -133,14 +138,16 @@ class Predictor:
                 result = self._act(request, self.layout) if self.layout else self._run(request)
         except FeedError as error:
             raise Refusal(422, self._field_named_in(str(error)), str(error)) from None
-        answer = {self.result: _plain(result, self.fields[0])}
-        return json.dumps(answer, separators=(",", ":")).encode()
+        answer = {self.result: result}
+        if self.policy.state_size:
+            answer[self.result], answer[STATE] = result
+        return json.dumps(_plain(answer, self.fields[0]), separators=(",", ":")).encode()
 
     def _field_of(self, name: str) -> str:
         """Where the program's input `name` is in a request."""
         if not self.layout:
             return f"inputs.{name}"
-        return name if name == MASK else "observations" + name.removeprefix("obs")
+        return name if name in (MASK, STATE) else "observations" + name.removeprefix("obs")
 
     def _field_named_in(self, message: str) -> str:
         named = [name for name in self.inputs if repr(name) in message]
@@ -166,7 +173,18 @@ class Predictor:
             else:
                 feeds[leaf.name] = self._batch(_pick(given, leaf, field), field)
         mask = self._batch(request[MASK], MASK) if MASK in request else None
-        return self.policy.predict(layout.nest(feeds), mask)
+        state = self._state(request[STATE], feeds) if self.policy.state_size else None
+        return self.policy.predict(layout.nest(feeds), mask, state)
+
+    def _state(self, rows: Any, feeds: dict[str, np.ndarray]) -> np.ndarray:
+        """null stands for the start of an episode, in one row or in all."""
+        if rows is None:
+            first = next(iter(feeds.values()))
+            return np.zeros((*first.shape[:1], self.policy.state_size), np.float32)
+        if isinstance(rows, list):
+            self._check_batch(len(rows), STATE)
+            rows = [[0] * self.policy.state_size if row is None else row for row in rows]
+        return _array(rows, STATE)
 
     def _run(self, request: dict[str, Any]) -> list[np.ndarray]:
         _require_keys(request["inputs"], "inputs", list(self.inputs))

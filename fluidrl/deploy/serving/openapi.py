@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 
 from fluidrl.deploy.serving.messages import Predictor
 from fluidrl.experience import MASK
+from fluidrl.experience.recurrence import STATE
 
 Schema = dict[str, Any]
 
@@ -43,6 +44,10 @@ def _tuple(parts: list[Schema]) -> Schema:
     return {"type": "array", "prefixItems": parts, "minItems": len(parts), "maxItems": len(parts)}
 
 
+def _or_null(schema: Schema) -> Schema:
+    return {"anyOf": [{"type": "null", "description": "The start of an episode"}, schema]}
+
+
 def _element(space: Space) -> Schema:
     if isinstance(space, spaces.Dict):
         return _object({key: _element(part) for key, part in space.items()})
@@ -70,11 +75,15 @@ def describe_predict(predictor: Predictor) -> Schema:
             result = _object({key: _list_of(_element(part)) for key, part in space.items()})
         else:
             result = _list_of(_element(space))
+    answer = {predictor.result: result}
+    if policy.state_size:
+        answer[STATE] = inputs[STATE]
+        request[STATE] = _or_null(_list_of(_or_null(inputs[STATE]["items"])))
     refusal = _content(_object({"field": {"type": "string"}, "detail": {"type": "string"}}))
     return {
         "requestBody": {"required": True, **_content(_object(request))},
         "responses": {
-            "200": _content(_object({predictor.result: result})),
+            "200": _content(_object(answer)),
             **{status: {"description": text, **refusal} for status, text in _REFUSALS.items()},
         },
     }
