@@ -29,6 +29,9 @@ class QSettings(OffPolicySettings, RecurrentSettings):
         "hidden_sizes": (64, 64),
         "batch_size": 128,
         "train_every": 16,
+        "dueling": True,
+        # Large targets drive the cell into saturation before it has learned what to keep.
+        "normalize_rewards": True,
     }
 
     hidden_sizes: tuple[int, ...] = setting((128, 128), least=1)
