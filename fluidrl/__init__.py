@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         seed,
     )
     from fluidrl.models.model import Model
-    from fluidrl.runtime import Executor, compile
+    from fluidrl.runtime import Executor, LoDTensor, compile, create_lod_tensor
     from fluidrl.training import evaluate, export, list_algorithms, load_agent, plot, resume, train
 
 __version__ = "0.1.0"
@@ -32,7 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Model", "Algorithm", "Agent",
     "Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed",
-    "Executor", "compile",
+    "Executor", "compile", "LoDTensor", "create_lod_tensor",
     "train", "resume", "evaluate", "load_agent", "plot", "export", "list_algorithms", "load_policy",
     "agents", "algorithms", "errors", "experience", "layers", "models",
     "clip", "initializer", "optimizer", "regularizer",
@@ -48,7 +48,7 @@ _HOMES = {
     "Algorithm": "algorithms.algorithm",
     "Agent": "agents.agent",
     "load_policy": "deploy",
-    **dict.fromkeys(("Executor", "compile"), "runtime"),
+    **dict.fromkeys(("Executor", "compile", "LoDTensor", "create_lod_tensor"), "runtime"),
     **dict.fromkeys(
         ("Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed"),
         "graph",

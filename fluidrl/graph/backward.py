@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fluidrl.errors import BuildError
 from fluidrl.graph import ops
 from fluidrl.graph.dtypes import is_float
+from fluidrl.graph.loops import Loop, LoopGradient
 from fluidrl.graph.parameter import Parameter
 from fluidrl.graph.program import Op, Variable, current_program
+
+Gradients = list[tuple[Variable, Variable]]
 
 _FLAT_KINDS = ("stop_gradient", "write", "floor", "ceil", "round", "sign")
 
@@ -20,35 +23,124 @@ def _differentiable_inputs(op: Op) -> list[Variable]:
     return [value for value in op.inputs if is_float(value.dtype)]
 
 
-def _upstream(objective: Variable) -> set[Variable]:
+def _upstream(
+    *roots: Variable, leaves: Collection[Variable] = (), into_loops: bool = True
+) -> set[Variable]:
     """The variables that a gradient reaches, those that stop it included."""
-    reached, pending = {objective}, [objective]
+    reached, pending = set(roots), list(roots)
     while pending:
         variable = pending.pop()
-        if not variable.stop_gradient:
-            fresh = set(_differentiable_inputs(variable.op)) - reached
-            reached |= fresh
-            pending += fresh
+        if variable.stop_gradient or variable in leaves:
+            continue
+        if variable.op.kind in ("loop", "step_value"):
+            origins = variable.op.attrs["loop"].origins(variable) if into_loops else []
+        else:
+            origins = _differentiable_inputs(variable.op)
+        fresh = set(origins) - reached
+        reached |= fresh
+        pending += fresh
     return reached
 
 
-def _differentiate(objective: Variable, sources: list[Variable]) -> dict[Variable, Variable]:
-    program, upstream, wanted = current_program(), _upstream(objective), set(sources)
-    path: set[Variable] = set()
-    for op in program.ops:
+def _path(upstream: set[Variable], sources: Collection[Variable]) -> set[Variable]:
+    """The sources, and the values that carry a gradient to them."""
+    wanted, path = set(sources), set[Variable]()
+    for op in current_program().ops:
         fed = any(value in path for value in _differentiable_inputs(op))
         for value in op.outputs:
             carries = fed and value in upstream and not value.stop_gradient
-            if carries and op.kind == "gradients":
+            if carries and op.kind in ("gradients", "loop_gradient"):
                 raise BuildError(
                     "Gradients of gradients are not supported. To use a gradient as a constant, "
                     "pass it through layers.stop_gradient."
                 )
             if carries or value in wanted:
                 path.add(value)
+    return path
+
+
+def _ask_paddle(
+    objective: Variable, wanted: Sequence[Variable], leaves: Collection[Variable]
+) -> Gradients:
+    """The gradients that arrive without passing through a loop."""
+    upstream = _upstream(objective, leaves=leaves, into_loops=False)
+    sources = [source for source in wanted if source in upstream]
+    if not sources:
+        return []
     results = [(source.sizes, source.dtype) for source in sources]
-    outputs = program.record("gradients", [objective, *sources], results, {"path": frozenset(path)})
-    return dict(zip(sources, outputs, strict=True))
+    attrs = {"path": frozenset(_path(upstream, sources))}
+    outputs = current_program().record("gradients", [objective, *sources], results, attrs)
+    return list(zip(sources, outputs, strict=True))
+
+
+def _weighted_sum(pairs: Gradients) -> Variable:
+    """An objective that sends each of these gradients on from its value."""
+    sums = [ops.reduce("sum", value * ops.stop_gradient(gradient)) for value, gradient in pairs]
+    return sum(sums[1:], sums[0])
+
+
+def _differentiate(
+    objective: Variable, sources: list[Variable], leaves: Collection[Variable] = ()
+) -> dict[Variable, Variable]:
+    """Paddle differentiates each stretch between loops, and one step of each loop."""
+    program, path = current_program(), _path(_upstream(objective, leaves=leaves), sources)
+    carried = [
+        value
+        for op in program.ops
+        if op.kind == "loop" and not path.isdisjoint(op.inputs)
+        for value in op.outputs
+        if value in path and value not in leaves and program.can_use(value)
+    ]
+    wanted = list(dict.fromkeys([*sources, *carried]))
+    totals: dict[Variable, Variable] = {}
+    pending: Gradients = []
+
+    def add(pairs: Gradients) -> None:
+        for value, gradient in pairs:
+            totals[value] = totals[value] + gradient if value in totals else gradient
+
+    def send_on() -> None:
+        add(_ask_paddle(_weighted_sum(pending), wanted, leaves))
+        pending.clear()
+
+    add(_ask_paddle(objective, wanted, leaves))
+    for op in reversed(dict.fromkeys(value.op for value in carried)):
+        waiting = _upstream(*(value for value, _ in pending), leaves=leaves, into_loops=False)
+        if not waiting.isdisjoint(op.outputs):
+            send_on()
+        for value, gradient in _through_loop(op.attrs["loop"], totals, path):
+            is_end = value in leaves or value.op.kind in ("read", "data", "loop")
+            (add if is_end else pending.extend)([(value, gradient)])
+    if pending:
+        send_on()
+    return {x: totals[x] if x in totals else ops.full(x.sizes, 0, x.dtype) for x in sources}
+
+
+def _through_loop(
+    loop: Loop, arrived: Mapping[Variable, Variable], path: Collection[Variable]
+) -> Gradients:
+    """From the gradients of a loop's outputs, those of the values that it takes from outside."""
+    outputs = [x for x in loop.outputs if x.outer in arrived and not x.outer.stop_gradient]
+    outside = {*loop.captures, *(port.outer for port in loop.inputs)}
+    reached = _upstream(*(port.inner for port in outputs), leaves=outside)
+    ports = [port for port in loop.inputs if port.inner in reached and not port.inner.stop_gradient]
+    wanted = [(port.outer, port.inner) for port in ports if port.outer in path]
+    wanted += [(value, value) for value in loop.captures if value in reached and value in path]
+    if not wanted:
+        return []
+    memories = [port for port in ports if port.update is not None]
+    sources = list(dict.fromkeys([*(x.inner for x in memories), *(inner for _, inner in wanted)]))
+    with loop.reopened():
+        seeds = {port: loop.placeholder(port.result.sizes, port.result.dtype) for port in outputs}
+        seeds |= {port: loop.placeholder(port.result.sizes, port.result.dtype) for port in memories}
+        objective = _weighted_sum([(port.result, seed) for port, seed in seeds.items()])
+        found = _differentiate(objective, sources, {*loop.captures, *loop.placeholders})
+    incoming = {port: arrived[port.outer] for port in outputs}
+    gradient = LoopGradient(loop, incoming, seeds, found, [inner for _, inner in wanted])
+    results = [(outer.sizes, outer.dtype) for outer, _ in wanted]
+    inputs = [*loop.op.outputs, *incoming.values()]
+    values = current_program().record("loop_gradient", inputs, results, {"gradient": gradient})
+    return [(outer, value) for (outer, _), value in zip(wanted, values, strict=True)]
 
 
 def _versions(weight: Parameter, among: Collection[Variable]) -> list[Variable]:

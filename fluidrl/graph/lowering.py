@@ -12,7 +12,7 @@ from fluidrl.graph.paddle_api import building, kernels, paddle
 from fluidrl.graph.parameter import Parameter
 from fluidrl.graph.plan import Plan
 from fluidrl.graph.program import Op, Variable
-from fluidrl.graph.sizes import Dim, Size, fold
+from fluidrl.graph.sizes import Dim, FeedAxis, Size, fold
 
 DeclareWeight = Callable[[str, Parameter], Any]
 
@@ -98,14 +98,14 @@ class Replay:
 
     def size(self, size: Size) -> Any:
         """A length as an int64 value of shape [1]."""
+
+        def measured(axis: FeedAxis) -> Any:
+            feed, position = self.plan.holder(axis)
+            return paddle.slice(kernels.shape64(self.values[feed]), [0], [position], [position + 1])
+
         return fold(
             size,
-            lambda axis: paddle.slice(
-                kernels.shape64(self.values[self.plan.program.feeds[axis.feed]]),
-                [0],
-                [axis.axis],
-                [axis.axis + 1],
-            ),
+            measured,
             lambda number: paddle.full([1], number, "int64"),
             {
                 "mul": kernels.multiply,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import is_float
 from fluidrl.graph.parameter import Parameter
-from fluidrl.graph.program import Op, Program, Variable
+from fluidrl.graph.program import HOST_KINDS, Op, Program, Variable
 from fluidrl.graph.sizes import Dim, FeedAxis, Size, as_feed_axis, feed_axes, substitute
 
 # Ops whose result holds only values that their input holds.
@@ -32,38 +33,53 @@ class Plan:
     `writes`. The outputs are the fetches, then the indices of `late_checks`.
     """
 
+    # The least that a run-time length may be.
+    least_length = 1
+
     def __init__(self, program: Program, fetch_list: Sequence[Any]) -> None:
         self.program = program
         self.fetches = [program.variable(item) for item in fetch_list]
         self.writes = {} if program.for_test else dict(program.writes)
         self.ops = self._live_ops()
         self.feeds = self._results_of("data")
+        self._settle()
+
+    def _settle(self) -> None:
+        """Work out the interface, from the ops and the feeds."""
         self.noise = self._results_of("noise")
         read = [op.attrs["weight"] for op in self.ops if op.kind == "read"]
         self.weights: list[Parameter] = list(dict.fromkeys([*read, *self.writes]))
-        self.axes = [axis for feed in self.feeds for size in feed.sizes for axis in feed_axes(size)]
-        checks = [check for op in self.ops if (check := _index_check(op))]
-        self.feed_checks = [check for check in checks if check.values.op.kind == "data"]
-        self.late_checks = [check for check in checks if check.values.op.kind != "data"]
+        sizes = (size for feed in self.feeds for size in feed.sizes)
+        self.axes = list(dict.fromkeys(axis for size in sizes for axis in feed_axes(size)))
+        fed = set(self.feeds)
+        checks = [check for op in self.ops if (check := _index_check(op, fed))]
+        self.feed_checks = [check for check in checks if check.values in fed]
+        self.late_checks = [check for check in checks if check.values not in fed]
         self.outputs = [*self.fetches, *(check.values for check in self.late_checks)]
         self._same_axis = self._equal_axes()
 
     def inputs_of(self, op: Op) -> tuple[Variable, ...]:
-        """An op's inputs, less the one that the program's mode does not use."""
-        if op.kind in ("by_mode", "write"):
-            return (op.inputs[self.program.for_test],)
-        return op.inputs
+        return used_inputs(op, self.program)
+
+    def holder(self, axis: FeedAxis) -> tuple[Variable, int]:
+        """A feed that has this length, and on which axis."""
+        return self.program.source_of(axis), axis.axis
 
     def _live_ops(self) -> list[Op]:
         live: set[Op] = set()
         pending = [value.op for value in (*self.fetches, *self.writes.values())]
         while pending:
             op = pending.pop()
+            if op.kind in HOST_KINDS:
+                raise BuildError(
+                    f"The sequence op or loop at {op.location} needs fluidrl's executor, so this "
+                    "program cannot be exported. Use sequences of one fixed length, and a mask."
+                )
             if op not in live:
                 live.add(op)
                 pending += [value.op for value in self.inputs_of(op)]
-                measured = {axis.feed for size in _sizes_in(op) for axis in feed_axes(size)}
-                pending += [self.program.feeds[name].op for name in measured]
+                measured = {axis for size in sizes_in(op) for axis in feed_axes(size)}
+                pending += [self.program.source_of(axis).op for axis in measured]
         return [op for op in self.program.ops if op in live]
 
     def _results_of(self, kind: str) -> list[Variable]:
@@ -87,9 +103,11 @@ class Plan:
         """Equal for plans that compute the same; `None` if a user's function is part of it."""
         if any(op.kind == "paddle_op" for op in self.ops):
             return None
-        number = {value: i for i, value in enumerate(v for op in self.ops for v in op.outputs)}
+        values = dict.fromkeys([*self.feeds, *(value for op in self.ops for value in op.outputs)])
+        number = {value: i for i, value in enumerate(values)}
         slot = {weight: i for i, weight in enumerate(self.weights)}
         lines: list[Any] = [
+            [(feed.sizes, feed.dtype) for feed in self.feeds],
             [number[value] for value in self.outputs],
             [(slot[weight], number[value]) for weight, value in self.writes.items()],
         ]
@@ -105,20 +123,26 @@ class Plan:
         return hashlib.sha256(repr(lines).encode()).hexdigest()
 
 
-def _sizes_in(op: Op) -> Iterator[Size]:
+def used_inputs(op: Op, program: Program) -> tuple[Variable, ...]:
+    """An op's inputs, less the one that the program's mode does not use."""
+    return (op.inputs[program.for_test],) if op.kind in ("by_mode", "write") else op.inputs
+
+
+def sizes_in(op: Op) -> Iterator[Size]:
     for value in op.outputs:
         yield from value.sizes
     for pair in op.equal_sizes:
         yield from pair
     yield from (value for value in op.attrs.values() if isinstance(value, Dim))
+    yield from op.attrs.get("sizes", ())
 
 
-def _index_check(op: Op) -> IndexCheck | None:
+def _index_check(op: Op, feeds: Collection[Variable]) -> IndexCheck | None:
     """Trace an index back to where it is cheapest to check; `None` if it cannot be wrong."""
     if op.kind != "checked_index":
         return None
     values, bound = op.inputs[0], op.attrs["bound"]
-    while values.op.kind in _REARRANGING or _is_widening_cast(values):
+    while values not in feeds and (values.op.kind in _REARRANGING or _is_widening_cast(values)):
         values = values.op.inputs[0]
     source = values.op
     if source.kind in ("argmax", "top_indices"):

@@ -15,19 +15,25 @@ import numpy as np
 from fluidrl.errors import BuildError, FeedError, nearest_match
 from fluidrl.graph.operand import Operand
 from fluidrl.graph.randomness import new_generator
-from fluidrl.graph.sizes import Dim, Shape, Size, describe
+from fluidrl.graph.sizes import Dim, FeedAxis, Shape, Size, describe
 
 if TYPE_CHECKING:
     from fluidrl.graph.parameter import Parameter
+    from fluidrl.graph.ragged import Lod
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _BUILDER_FOLDERS = tuple(
     os.path.join(_PACKAGE, *name.split("/"), "") for name in ("graph", "layers", "legacy/fluid")
 )
+# The runtime does these itself, between compiled stages.
+HOST_KINDS = ("lengths", "table", "loop", "loop_gradient", "step_value")
 
 
 class Variable(Operand):
     """A value in a program. Setting `stop_gradient` makes later gradients treat it as constant."""
+
+    # 1 if its rows are those of a ragged batch.
+    lod_level = 0
 
     def __init__(self, op: Op, sizes: Shape, dtype: str, name: str) -> None:
         self.op = op
@@ -75,6 +81,8 @@ class Program:
     """A computation that is declared once, inside `program_guard`, and run many times."""
 
     variable_type = Variable
+    # Whether ragged values that are combined row by row must have the same lengths.
+    checks_lengths = True
 
     def __init__(self) -> None:
         self.ops: list[Op] = []
@@ -82,6 +90,13 @@ class Program:
         self.writes: dict[Parameter, Variable] = {}
         self.losses: list[Variable] = []
         self.for_test = False
+        self.is_staged = False
+        # How rows divide into sequences, for each length of a first axis that is ragged.
+        self.lods: dict[Size, Lod] = {}
+        # Values that are not fed, but whose shapes give run-time lengths as those of feeds do.
+        self.measured: dict[str, Variable] = {}
+        # Values that exist only inside a loop that has ended.
+        self.enclosed: set[Variable] = set()
         # What the runtime has compiled from this recording; any change empties it.
         self.compiled: dict[Any, Any] = {}
         self._variables: set[Variable] = set()
@@ -109,10 +124,26 @@ class Program:
         self._variables.update(op.outputs)
         if kind == "noise":
             self._seed_noise(op)
+        self.is_staged |= kind in HOST_KINDS
+        for value in op.outputs if self.lods else ():
+            value.lod_level = int(self.lod(value) is not None)
         self.compiled.clear()
         return op.outputs
 
+    def lod(self, variable: Variable) -> Lod | None:
+        """Any value is ragged whose first axis is that of a ragged batch."""
+        return self.lods.get(variable.sizes[0]) if variable.sizes else None
+
+    def source_of(self, axis: FeedAxis) -> Variable:
+        """The value whose shape gives a run-time length."""
+        return self.feeds[axis.feed] if axis.feed in self.feeds else self.measured[axis.feed]
+
+    def can_use(self, variable: Variable) -> bool:
+        return variable in self._variables and variable not in self.enclosed
+
     def require(self, variable: Variable) -> None:
+        if variable in self.enclosed:
+            raise BuildError(f"{variable!r} exists only inside its loop. Make it an output.")
         if variable not in self._variables:
             raise BuildError(
                 f"{variable!r} belongs to another program. Programs share layers and their "
@@ -150,6 +181,8 @@ class Program:
                 raise FeedError(f"The program has {problem} named {item!r}.{hint}")
             item = matches[0]
         if isinstance(item, Operand):
+            if item in self.enclosed:
+                raise FeedError(f"{item!r} exists only inside its loop. Make it an output.")
             if isinstance(item, Variable) and item in self._variables:
                 return item
             if item in self._current:
@@ -194,7 +227,9 @@ class Program:
         """
         twin = type(self)()
         twin.ops, twin.losses = list(self.ops), list(self.losses)
-        twin.feeds = dict(self.feeds)
+        twin.feeds, twin.measured = dict(self.feeds), dict(self.measured)
+        twin.lods, twin.enclosed = dict(self.lods), set(self.enclosed)
+        twin.is_staged = self.is_staged
         twin._variables, twin._current = set(self._variables), dict(self._current)
         twin.for_test = for_test or self.for_test
         twin.writes = {} if for_test else dict(self.writes)

@@ -61,9 +61,12 @@ from fluidrl.layers.arithmetic import (
     sums,
     where,
 )
+from fluidrl.layers.attention import multi_head_attention
+from fluidrl.layers.bits import binarize, bit_to_int, int_to_bit
 from fluidrl.layers.custom import paddle_op
 from fluidrl.layers.dense import create_parameter, embedding, fc
-from fluidrl.layers.images import conv2d, pool2d
+from fluidrl.layers.gated import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
+from fluidrl.layers.images import conv2d, conv2d_transpose, pool2d
 from fluidrl.layers.indexing import gather, one_hot, pick, scatter, topk
 from fluidrl.layers.inputs import (
     assign,
@@ -78,6 +81,7 @@ from fluidrl.layers.inputs import (
     zeros,
     zeros_like,
 )
+from fluidrl.layers.loops import DynamicRNN, StaticRNN
 from fluidrl.layers.losses import (
     cross_entropy,
     huber_loss,
@@ -87,6 +91,7 @@ from fluidrl.layers.losses import (
     square_error_cost,
 )
 from fluidrl.layers.normalization import batch_norm, layer_norm
+from fluidrl.layers.recurrent import gru, lstm
 from fluidrl.layers.reductions import (
     argmax,
     argmin,
@@ -112,6 +117,29 @@ from fluidrl.layers.sampling import (
     uniform_random,
     uniform_random_batch_size_like,
 )
+from fluidrl.layers.sequences import (
+    lod_reset,
+    sequence_argmax,
+    sequence_concat,
+    sequence_conv,
+    sequence_enumerate,
+    sequence_expand,
+    sequence_expand_as,
+    sequence_first_step,
+    sequence_last_step,
+    sequence_lengths,
+    sequence_mask,
+    sequence_pad,
+    sequence_pick,
+    sequence_pool,
+    sequence_positions,
+    sequence_reshape,
+    sequence_reverse,
+    sequence_scatter,
+    sequence_slice,
+    sequence_softmax,
+    sequence_unpad,
+)
 from fluidrl.layers.shapes import (
     concat,
     expand,
@@ -132,7 +160,7 @@ __all__ = [
     "data", "fill_constant", "fill_constant_batch_size_like", "zeros", "ones", "zeros_like",
     "ones_like", "row_numbers", "shape", "assign", "piecewise_decay",
     "fc", "embedding", "create_parameter",
-    "conv2d", "pool2d",
+    "conv2d", "conv2d_transpose", "pool2d",
     "batch_norm", "layer_norm",
     "abs", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "logical_not", "relu",
     "round", "sigmoid", "sign", "sin", "softplus", "sqrt", "tanh", "square", "reciprocal", "rsqrt",
@@ -153,5 +181,13 @@ __all__ = [
     "uniform_like", "normal_like", "uniform_random", "gaussian_random",
     "uniform_random_batch_size_like", "gaussian_random_batch_size_like", "sampling_id", "dropout",
     "Normal",
+    "binarize", "int_to_bit", "bit_to_int",
+    "gru", "lstm", "dynamic_gru", "dynamic_lstm", "gru_unit", "lstm_unit", "multi_head_attention",
+    "DynamicRNN", "StaticRNN",
+    "lod_reset", "sequence_argmax", "sequence_concat", "sequence_conv", "sequence_enumerate",
+    "sequence_expand", "sequence_expand_as", "sequence_first_step", "sequence_last_step",
+    "sequence_lengths", "sequence_mask", "sequence_pad", "sequence_pick", "sequence_pool",
+    "sequence_positions", "sequence_reshape", "sequence_reverse", "sequence_scatter",
+    "sequence_slice", "sequence_softmax", "sequence_unpad",
     "paddle_op",
 ]  # fmt: skip

@@ -6,24 +6,37 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidrl.errors import BuildError
-from fluidrl.graph import Parameter, Variable, ops
+from fluidrl.graph import Parameter, Variable, current_program, ops
 from fluidrl.graph.dtypes import dtype_name
 from fluidrl.graph.initializer import Constant
 from fluidrl.graph.ops import Value
+from fluidrl.graph.ragged import declare_ragged
 from fluidrl.graph.sizes import Shape
 from fluidrl.layers.base import layer, whole_numbers
 
 
 def data(
-    name: str, shape: Sequence[int | None], append_batch_size: bool = True, dtype: Any = "float32"
+    name: str,
+    shape: Sequence[int | None],
+    append_batch_size: bool = True,
+    dtype: Any = "float32",
+    lod_level: int = 0,
 ) -> Variable:
-    """Declare a feed. A batch axis goes in front unless `shape` has a -1 or `None` of its own."""
+    """Declare a feed. A batch axis goes in front unless `shape` has a -1 or `None` of its own.
+
+    With `lod_level=1` it takes sequences of any lengths, and `shape` is that of one step.
+    """
+    if lod_level not in (0, 1):
+        raise BuildError(f"data: lod_level is 0, or 1 for sequences, not {lod_level!r}.")
     if not isinstance(append_batch_size, bool):
         raise BuildError(f"data: pass the type as dtype={append_batch_size!r}.")
     given = list(shape) if isinstance(shape, Sequence) else [shape]
     lengths = whole_numbers([-1 if size is None else size for size in given], "data: shape", -1)
     batched = append_batch_size and -1 not in lengths
-    return ops.data(name, (-1, *lengths) if batched else lengths, dtype)
+    feed = ops.data(name, (-1, *lengths) if batched else lengths, dtype)
+    if lod_level:
+        declare_ragged(feed)
+    return feed
 
 
 def sizes_with_batch(input: Value, shape: Sequence[int], source: int, target: int) -> Shape:
@@ -51,7 +64,9 @@ def fill_constant_batch_size_like(
     input_dim_idx: int = 0,
     output_dim_idx: int = 0,
 ) -> Variable:
-    """A constant with as many rows as `input`."""
+    """A constant with as many rows as `input`, or one for each sequence if that is ragged."""
+    lod = current_program().lod(ops.as_variable(input))
+    input = lod.lengths if lod and input_dim_idx == 0 else input
     sizes = sizes_with_batch(input, shape, input_dim_idx, output_dim_idx)
     return ops.full(sizes, value, dtype_name(dtype))
 

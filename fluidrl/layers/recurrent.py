@@ -1,4 +1,4 @@
-"""Recurrent layers. The recurrence is unrolled, so every back end and export format has them."""
+"""Recurrent layers. A fixed number of steps is unrolled, so that every export format has them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from fluidrl.errors import BuildError
-from fluidrl.graph import Parameter, Variable, ops
+from fluidrl.graph import Parameter, Variable, current_program, ops
 from fluidrl.graph.initializer import Initializer, Orthogonal, Xavier
 from fluidrl.graph.ops import Value
 from fluidrl.graph.ops.values import may_equal
+from fluidrl.graph.ragged import as_ragged
 from fluidrl.graph.sizes import describe
 from fluidrl.layers.base import WeightSpec, make_weight, whole_numbers
 from fluidrl.layers.dense import as_layer_input
+from fluidrl.layers.loops import scan
+from fluidrl.layers.sequences import sequence_pool
 
 Squash: TypeAlias = Callable[[Variable], Variable]
 
@@ -46,8 +49,8 @@ def gru_update(
     gate_act: Squash = _sigmoid,
     act: Squash = _tanh,
     origin_mode: bool = False,
-) -> Variable:
-    """The next hidden state (Cho et al. 2014).
+) -> tuple[Variable, Variable, Variable]:
+    """The next hidden state (Cho et al. 2014), and the two gates and the candidate that gave it.
 
     `projected` is the input's share, with the bias, of the update gate, the reset gate and the
     candidate, side by side. The update gate weights the candidate, or with `origin_mode` the old
@@ -55,10 +58,11 @@ def gru_update(
     """
     size = hidden.shape[1]
     for_gates, for_candidate = _columns(projected, 2 * size)
-    update, reset = _columns(gate_act(for_gates + ops.matmul(hidden, gate_weight)), size)
+    gates = gate_act(for_gates + ops.matmul(hidden, gate_weight))
+    update, reset = _columns(gates, size)
     candidate = act(for_candidate + ops.matmul(reset * hidden, candidate_weight))
     start, goal = (candidate, hidden) if origin_mode else (hidden, candidate)
-    return start + update * (goal - start)
+    return start + update * (goal - start), gates, candidate
 
 
 def lstm_update(
@@ -181,7 +185,14 @@ class Cell:
         Where `reset` [B, T] is not 0, the state is zeroed before the step. Where `mask` [B, T] is
         0, the step is skipped: the state passes through and the output is 0. `reverse` runs from
         the last step to the first. With `time_major`, T comes before B everywhere.
+
+        A ragged x gives ragged outputs, and the state with which each sequence ends.
         """
+        rows = ops.as_variable(x)
+        if rows.ndim == 2 and current_program().lod(rows):
+            if reset is not None or mask is not None or time_major:
+                raise BuildError(f"{self.name}: reset, mask and time_major are for [B, T, D].")
+            return self._along_sequences(rows, state, reverse)
         x = self._checked_input(x, 3, "[T, B, D]" if time_major else "[B, T, D]")
 
         def swapped(value: Variable) -> Variable:
@@ -199,6 +210,16 @@ class Cell:
             )
         outputs, last = self._unroll(x, state, resets, valid, reverse)
         return ops.identity(swapped(outputs)), ops.identity(last)
+
+    def _along_sequences(
+        self, x: Variable, state: Value | None, reverse: bool
+    ) -> tuple[Variable, Variable]:
+        projected, lod = as_ragged(self._project(self._checked_input(x, 2, "[B, D]")), self.name)
+        starts = self._parts(state, lod.lengths)
+        parts = scan(self.name, projected, starts, self._recurrence(), reverse)
+        ends = sequence_pool(ops.concat(parts, 1), "first" if reverse else "last")
+        has_steps = ops.unsqueeze(lod.lengths, 1) > 0
+        return parts[0], ops.where(has_steps, ends, ops.concat(starts, 1))
 
     def _unroll(
         self,
@@ -269,7 +290,7 @@ class gru(Cell):
 
     def _recurrence(self) -> Callable[..., Sequence[Variable]]:
         weights = _columns(self.hidden_weight(), 2 * self.size)
-        return lambda projected, hidden: [gru_update(projected, hidden, *weights)]
+        return lambda projected, hidden: gru_update(projected, hidden, *weights)[:1]
 
 
 class lstm(Cell):
@@ -279,4 +300,4 @@ class lstm(Cell):
     _state_parts = 2
 
     def _recurrence(self) -> Callable[..., Sequence[Variable]]:
-        return lambda projected, *parts: lstm_update(projected, *parts, weight=self.hidden_weight)
+        return lambda projected, h, c: lstm_update(projected, h, c, self.hidden_weight)

@@ -8,12 +8,15 @@ from fluidrl.runtime.executor import (
     compile,
     resolve_backend,
 )
+from fluidrl.runtime.lod_tensor import LoDTensor, create_lod_tensor
 
 __all__ = [
     "BACKENDS",
     "CompiledProgram",
     "Executor",
     "FallbackWarning",
+    "LoDTensor",
     "compile",
+    "create_lod_tensor",
     "resolve_backend",
 ]

@@ -13,7 +13,9 @@ import numpy as np
 from fluidrl.errors import CompileError, FeedError, SettingsError, nearest_match
 from fluidrl.graph import Program
 from fluidrl.graph.plan import Plan
+from fluidrl.runtime.lod_tensor import LoDTensor
 from fluidrl.runtime.runner import PaddleRunner, Runner
+from fluidrl.runtime.staged import StagedRunner
 
 BACKENDS = ("auto", "native", "paddle")
 
@@ -41,7 +43,7 @@ class CompiledProgram:
     `backend` is `"native"` or `"paddle"`; `fallback_reason` says why `auto` chose the latter.
     """
 
-    def __init__(self, program: Program, requested: str, runner: Runner) -> None:
+    def __init__(self, program: Program, requested: str, runner: Runner | StagedRunner) -> None:
         self.program, self.requested = program, requested
         self.backend, self.fallback_reason = runner.backend, runner.fallback_reason
 
@@ -61,8 +63,14 @@ class Executor:
         program: Program | CompiledProgram,
         feed: Mapping[str, Any] | None = None,
         fetch_list: Sequence[Any] | None = None,
-    ) -> list[np.ndarray]:
-        """Run once, and return a fresh array for each variable or name in `fetch_list`."""
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Run once, and return a fresh array for each variable or name in `fetch_list`.
+
+        A ragged value comes as its rows. `return_numpy=False` gives an `LoDTensor` for each fetch.
+        """
+        if not return_numpy:
+            return self._run_with_lengths(program, feed, fetch_list)
         backend = self.backend
         if type(program) is CompiledProgram:
             backend, program = program.requested, program.program
@@ -74,6 +82,17 @@ class Executor:
         if runner is None:
             runner = _runner_for(program, fetch_list, backend)
         return runner.call({} if feed is None else feed)
+
+    def _run_with_lengths(self, program: Any, feed: Any, fetch_list: Any) -> list[LoDTensor]:
+        source = _checked(program.program if isinstance(program, CompiledProgram) else program)
+        fetches = [source.variable(item) for item in _listed(fetch_list)]
+        lods = [source.lod(value) for value in fetches]
+        results = self.run(program, feed, fetches + [lod.lengths for lod in lods if lod])
+        lengths = iter(results[len(fetches) :])
+        return [
+            LoDTensor(rows, next(lengths) if lod else None)
+            for rows, lod in zip(results, lods, strict=False)
+        ]
 
     def compile(
         self, program: Program | CompiledProgram, fetch_list: Sequence[Any] | None = None
@@ -107,19 +126,26 @@ def _checked(program: Any) -> Program:
 
 def _final_results(program: Program) -> list[Any]:
     used = {value for op in program.ops for value in op.inputs}
-    results = [op for op in program.ops if op.kind not in ("data", "read", "write")]
+    used |= program.enclosed
+    results = [op for op in program.ops if op.kind not in ("data", "lengths", "read", "write")]
     unused = [value for op in results for value in op.outputs if value not in used]
     return list(dict.fromkeys([*program.losses, *unused]))
 
 
-def _runner_for(program: Any, fetch_list: Any, backend: str) -> Runner:
-    program = _checked(program)
-    if not isinstance(fetch_list, list | tuple):
-        fetch_list = [] if fetch_list is None else [fetch_list]
+def _listed(fetch_list: Any) -> Sequence[Any]:
+    if isinstance(fetch_list, list | tuple):
+        return fetch_list
+    return [] if fetch_list is None else [fetch_list]
+
+
+def _runner_for(program: Any, fetch_list: Any, backend: str) -> Runner | StagedRunner:
+    program, fetch_list = _checked(program), _listed(fetch_list)
     with _compiling:
         fetches = [program.variable(item) for item in fetch_list]
         runner = program.compiled.get((backend, *fetches))
-        if runner is None:
+        if runner is None and program.is_staged:
+            runner = StagedRunner(program, fetches, backend, lambda x: _new_runner(x, backend))
+        elif runner is None:
             plan = Plan(program, fetches)
             runner = _part_of_compiled(plan, backend) or _new_runner(plan, backend)
         program.compiled[backend, *fetches] = program.compiled[backend, *fetch_list] = runner

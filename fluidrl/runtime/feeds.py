@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fluidrl.errors import FeedError, IndexRangeError, nearest_match
-from fluidrl.graph import Variable
+from fluidrl.graph import Program, Variable
 from fluidrl.graph.dtypes import is_float
 from fluidrl.graph.plan import IndexCheck, Plan
 from fluidrl.graph.program import Op
-from fluidrl.graph.sizes import Dim, FeedAxis, Size, describe, evaluate, feed_axes
+from fluidrl.graph.sizes import Dim, FeedAxis, Size, describe, evaluate, feed_axes, product
 
 
 def as_feed(declared: Variable, value: Any) -> np.ndarray:
@@ -49,6 +49,8 @@ def _cast(declared: Variable, array: np.ndarray) -> np.ndarray:
 
 
 def check_index(check: IndexCheck, values: np.ndarray, bound: int) -> None:
+    if not values.size:
+        return
     low, high = int(values.min()), int(values.max())
     if low < 0 or high >= bound:
         fed = f" from feed {check.values.name!r}" if check.values.op.kind == "data" else ""
@@ -56,6 +58,23 @@ def check_index(check: IndexCheck, values: np.ndarray, bound: int) -> None:
             f"{check.op.attrs['what']} at {check.op.location}: index {low if low < 0 else high}"
             f"{fed} is outside [0, {bound})."
         )
+
+
+def known_feeds(
+    program: Program, feed: Mapping[str, Any], needed: Iterable[Variable]
+) -> list[tuple[Variable, Any]]:
+    """Each value with its data layer. An unknown name, or a missing one, is refused."""
+    if not isinstance(feed, Mapping):
+        raise FeedError(f"feed must be a dict of arrays by name, not {type(feed).__name__}.")
+    declared = program.feeds
+    for name in feed:
+        if name not in declared:
+            hint = nearest_match(name, declared) or f" The data layers are {list(declared)}."
+            raise FeedError(f"Unknown feed {name!r}.{hint}")
+    if missing := [value for value in needed if value.name not in feed]:
+        wanted = ", ".join(f"{value.name!r} {describe(value.sizes)}" for value in missing)
+        raise FeedError(f"Missing feed: {wanted}.")
+    return [(declared[name], value) for name, value in feed.items()]
 
 
 @dataclass(frozen=True)
@@ -83,17 +102,12 @@ class FeedChecker:
             for size in value.sizes
             if isinstance(size, Dim)
         }
+        self._choices = [] if plan.least_length else list(filter(None, map(_choice, plan.ops)))
 
     def check(self, feed: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], Extents]:
         """The converted feeds, and the lengths that they imply."""
-        if not isinstance(feed, Mapping):
-            raise FeedError(f"feed must be a dict of arrays by name, not {type(feed).__name__}.")
-        declared, arrays = self.plan.program.feeds, {}
-        for name, value in feed.items():
-            if name not in declared:
-                hint = nearest_match(name, declared) or f" The data layers are {list(declared)}."
-                raise FeedError(f"Unknown feed {name!r}.{hint}")
-            arrays[name] = as_feed(declared[name], value)
+        pairs = known_feeds(self.plan.program, feed, self.plan.feeds)
+        arrays = {name: as_feed(*pair) for name, pair in zip(feed, pairs, strict=True)}
         signature = tuple((name, array.shape) for name, array in arrays.items())
         extents = self._known.get(signature)
         if extents is None:
@@ -105,20 +119,32 @@ class FeedChecker:
         return arrays, extents
 
     def _measure(self, arrays: Mapping[str, np.ndarray]) -> Extents:
-        plan = self.plan
-        if missing := [feed for feed in plan.feeds if feed.name not in arrays]:
-            wanted = ", ".join(f"{feed.name!r} {describe(feed.sizes)}" for feed in missing)
-            raise FeedError(f"Missing feed: {wanted}.")
         for name, array in arrays.items():
-            _check_shape(plan.program.feeds[name], array)
-        axes = {axis: arrays[axis.feed].shape[axis.axis] for axis in plan.axes}
+            check_shape(self.plan.program.feeds[name], array)
+        axes = {axis: arrays[axis.feed].shape[axis.axis] for axis in self.plan.axes}
+        return self.extents(axes, lambda x: f"feed {x.feed!r} {list(arrays[x.feed].shape)}")
+
+    def extents(self, axes: dict[FeedAxis, int], origin: Callable[[FeedAxis], str]) -> Extents:
+        """Check the lengths of one run. `origin` words where a length comes from."""
+        plan = self.plan
+
+        def refuse(op: Op, sizes: Iterable[Size], problem: str) -> FeedError:
+            origins = dict.fromkeys(origin(axis) for size in sizes for axis in feed_axes(size))
+            listed = " and ".join(origins).replace(" and feed ", " and ")
+            return FeedError(
+                f"The batch of {listed} does not fit {op.kind} at {op.location}: {problem}."
+            )
+
         for size, op in reversed(self._lengths.items()):
-            if evaluate(size, axes) < 1:
-                raise FeedError(f"{_place(op, [size], arrays)}: the result would be empty.")
+            if evaluate(size, axes) < plan.least_length:
+                raise refuse(op, [size], "the result would be empty")
         for pair, op in reversed(self._equalities.items()):
             left, right = (evaluate(size, axes) for size in pair)
             if left != right:
-                raise FeedError(f"{_place(op, pair, arrays)}: sizes {left} and {right} must agree.")
+                raise refuse(op, pair, f"sizes {left} and {right} must agree")
+        for op, choices, count in self._choices:
+            if not evaluate(choices, axes) and evaluate(count, axes):
+                raise refuse(op, [choices], "there is nothing to choose from")
 
         def shapes(values: list[Variable]) -> list[tuple[int, ...]]:
             return [tuple(evaluate(size, axes) for size in value.sizes) for value in values]
@@ -132,9 +158,10 @@ class FeedChecker:
         )
 
 
-def _check_shape(declared: Variable, array: np.ndarray) -> None:
+def check_shape(declared: Variable, array: np.ndarray, may_be_empty: bool = False) -> None:
+    """`may_be_empty` allows no rows, as in a batch of empty sequences."""
     start = f"Feed {declared.name!r} has shape {list(array.shape)}"
-    if array.size == 0:
+    if 0 in array.shape[may_be_empty:]:
         raise FeedError(f"{start}, which is empty.")
     if array.ndim != declared.ndim or any(
         want not in (-1, have) for want, have in zip(declared.shape, array.shape, strict=True)
@@ -144,8 +171,13 @@ def _check_shape(declared: Variable, array: np.ndarray) -> None:
         raise FeedError(f"{start}, but the program declares {describe(declared.sizes)}.{hint}")
 
 
-def _place(op: Op, sizes: Any, arrays: Mapping[str, np.ndarray]) -> str:
-    involved: list[Size] = list(sizes)
-    names = dict.fromkeys(axis.feed for size in involved for axis in feed_axes(size))
-    feeds = " and ".join(f"{name!r} {list(arrays[name].shape)}" for name in names)
-    return f"The batch of feed {feeds} does not fit {op.kind} at {op.location}"
+def _choice(op: Op) -> tuple[Op, Size, Size] | None:
+    """For an op that picks among values: among how many, and how many times."""
+    if op.kind == "checked_index":
+        choices = op.attrs["bound"]
+    elif op.kind in ("max", "min", "argmax"):
+        axes = op.attrs.get("axes") or [op.attrs["axis"]]
+        choices = product(op.inputs[0].sizes[axis] for axis in axes)
+    else:
+        return None
+    return (op, choices, product(op.outputs[0].sizes)) if isinstance(choices, Dim) else None

@@ -8,8 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fluidrl.graph import Program, Variable
 from fluidrl.graph.plan import Plan
 from fluidrl.runtime.feeds import Extents, FeedChecker, check_index
+
+
+def noise_source(program: Program, value: Variable, shape: tuple[int, ...]) -> Callable[[], Any]:
+    generator = program.generators()[value.op]
+    normal = value.op.attrs["distribution"] == "normal"
+    draw = generator.standard_normal if normal else generator.random
+    return functools.partial(draw, shape, np.float32)
 
 
 class Runner:
@@ -28,22 +36,18 @@ class Runner:
         raise NotImplementedError
 
     def noise_sources(self, extents: Extents) -> list[Callable[[], np.ndarray]]:
-        generators = self.plan.program.generators()
-        sources: list[Callable[[], Any]] = []
-        for value, shape in zip(self.plan.noise, extents.noise_shapes, strict=True):
-            generator = generators[value.op]
-            normal = value.op.attrs["distribution"] == "normal"
-            draw = generator.standard_normal if normal else generator.random
-            sources.append(functools.partial(draw, shape, np.float32))
-        return sources
+        pairs = zip(self.plan.noise, extents.noise_shapes, strict=True)
+        return [noise_source(self.plan.program, value, shape) for value, shape in pairs]
 
     def checked_call(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
         return self.run_checked(*self.checker.check(feed))
 
     def run_checked(self, arrays: dict[str, np.ndarray], extents: Extents) -> list[np.ndarray]:
+        inputs = [arrays[feed.name] for feed in self.plan.feeds]
+        return self.run_judged(inputs + [draw() for draw in self.noise_sources(extents)], extents)
+
+    def run_judged(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
         plan = self.plan
-        inputs = [arrays[feed.name] for feed in plan.feeds]
-        inputs += [draw() for draw in self.noise_sources(extents)]
         if not plan.late_checks:
             return self.execute(inputs, extents)
         # An index that the program computes can be judged only after the weights have moved.
@@ -81,7 +85,7 @@ class PaddleRunner(Runner):
         self._stores = [weight.array for weight in plan.writes]
 
     def execute(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
-        if not self.plan.ops:
+        if not (self.plan.outputs or self.plan.writes):
             return []
         outputs = self._program.run(inputs, self._stores)
         return [

@@ -13,7 +13,11 @@ from fluidrl import layers
 
 BATCHES = (1, 5, 7)
 CASES = [(family, case) for family, cases in FAMILIES.items() for case in cases]
-TESTED_ON_THEIR_OWN = {"piecewise_decay", "paddle_op"}
+TESTED_ON_THEIR_OWN = {"piecewise_decay", "paddle_op", "gru", "lstm"} | {
+    *("dynamic_gru", "dynamic_lstm", "gru_unit", "lstm_unit", "multi_head_attention"),
+    *("DynamicRNN", "StaticRNN", "lod_reset"),
+    *(name for name in layers.__all__ if name.startswith("sequence_")),
+}
 
 
 def argument_names(function):

@@ -187,10 +187,10 @@ def test_a_clip_that_fluid_ignored_warns():
 @pytest.mark.parametrize(
     ("call", "error", "named"),
     [
-        (lambda x: layers.dynamic_gru, AttributeError, "dynamic_gru"),
+        (lambda x: layers.dynamic_lstmp, AttributeError, "dynamic_lstmp"),
         (lambda x: parl.remote_class(wait=False), UnsupportedError, "remote_class"),
         (lambda x: fluid.optimizer.Lamb, AttributeError, "Lamb"),
-        (lambda x: layers.data("s", [1], lod_level=1), UnsupportedError, "lod_level"),
+        (lambda x: layers.data("s", [1], lod_level=2), UnsupportedError, "lod_level"),
         (lambda x: layers.cross_entropy(x, x, True, 3), UnsupportedError, "ignore_index"),
         (lambda x: layers.less_than(x, x, cond=x), UnsupportedError, "cond"),
         (lambda x: layers.assign(x, x + 1), UnsupportedError, "assign"),

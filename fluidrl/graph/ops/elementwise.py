@@ -20,6 +20,7 @@ from fluidrl.graph.ops.values import (
     full,
     may_equal,
     number_dtype,
+    shared_length,
 )
 from fluidrl.graph.program import Variable
 from fluidrl.graph.sizes import Dim, Shape, Size, describe
@@ -59,7 +60,7 @@ def _line_up(
     widest = max((x.sizes for x in operands), key=lambda s: (len(s), s and isinstance(s[0], Dim)))
     shapes = [_padded(x.sizes, widest) for x in operands]
     columns = list(zip(*shapes, strict=True))
-    result = tuple(next((size for size in column if size != 1), 1) for column in columns)
+    result = tuple(shared_length([n for n in column if n != 1] or [1]) for column in columns)
     pairs = [
         (want, size)
         for want, column in zip(result, columns, strict=True)

@@ -7,7 +7,15 @@ from typing import Any
 
 from fluidrl.errors import BuildError
 from fluidrl.graph.dtypes import promote
-from fluidrl.graph.ops.values import as_axes, as_axis, as_variable, cast, emit, may_equal
+from fluidrl.graph.ops.values import (
+    as_axes,
+    as_axis,
+    as_variable,
+    cast,
+    emit,
+    may_equal,
+    shared_length,
+)
 from fluidrl.graph.program import Variable
 from fluidrl.graph.sizes import Dim, Size, describe, product, quotient, slice_bound, total
 
@@ -90,7 +98,7 @@ def concat(values: Sequence[Any], axis: int) -> Variable:
     if len(parts) == 1:
         return first
     dtype = promote(*(part.dtype for part in parts))
-    sizes = list(first.sizes)
+    sizes = [shared_length(column) for column in zip(*(x.sizes for x in parts), strict=True)]
     sizes[axis] = total(part.sizes[axis] for part in parts)
     return emit("concat", [cast(part, dtype) for part in parts], sizes, dtype, pairs, axis=axis)
 

@@ -92,6 +92,12 @@ def may_equal(left: Size, right: Size) -> bool:
     return left == right
 
 
+def shared_length(sizes: Sequence[Size]) -> Size:
+    """The one to keep of lengths that must be equal: the first, unless another is ragged."""
+    lods = current_program().lods
+    return next((size for size in sizes if size in lods), sizes[0])
+
+
 def data(name: str, shape: Sequence[int], dtype: Any) -> Variable:
     """Declare a feed. A length of -1 is taken from the array that is fed."""
     program = current_program()

@@ -9,6 +9,7 @@ from fluidrl.legacy.fluid import (
     framework,
     initializer,
     layers,
+    lod_tensor,
     optimizer,
     param_attr,
     regularizer,
@@ -21,6 +22,7 @@ from fluidrl.legacy.fluid.core import (
     CPUPlace,
     CUDAPinnedPlace,
     CUDAPlace,
+    LoDTensor,
     Scope,
     global_scope,
     is_compiled_with_cuda,
@@ -39,7 +41,7 @@ from fluidrl.legacy.fluid.framework import (
     program_guard,
 )
 from fluidrl.legacy.fluid.input import data, embedding, one_hot
-from fluidrl.legacy.fluid.layers.binding import NO_SEQUENCES
+from fluidrl.legacy.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from fluidrl.legacy.fluid.param_attr import ParamAttr
 from fluidrl.legacy.unsupported import unsupported_names
 
@@ -50,13 +52,10 @@ __all__ = [
     "program_guard", "name_scope", "in_dygraph_mode", "data", "embedding", "one_hot", "gradients",
     "Executor", "ParallelExecutor", "CompiledProgram", "BuildStrategy", "ExecutionStrategy",
     "DataFeeder", "Scope", "global_scope", "scope_guard",
+    "lod_tensor", "LoDTensor", "Tensor", "create_lod_tensor", "create_random_int_lodtensor",
     "CPUPlace", "CUDAPlace", "CUDAPinnedPlace", "cpu_places", "is_compiled_with_cuda",
 ]  # fmt: skip
 
-__getattr__ = unsupported_names(
-    __name__,
-    {
-        **dict.fromkeys(("LoDTensor", "create_lod_tensor"), NO_SEQUENCES),
-        "dygraph": "Only static-graph programs run.",
-    },
-)
+Tensor = LoDTensor
+
+__getattr__ = unsupported_names(__name__, {"dygraph": "Only static-graph programs run."})

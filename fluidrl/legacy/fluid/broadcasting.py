@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from fluidrl.errors import BuildError
-from fluidrl.graph import Parameter, Variable, ops
+from fluidrl.graph import Parameter, Variable, current_program, ops
 from fluidrl.graph.dtypes import is_float
 from fluidrl.graph.sizes import Dim, Shape, describe
 from fluidrl.legacy.fluid.core import LegacyWarning
@@ -41,7 +41,10 @@ def pinned(values: Sequence[Variable], free_axis: int | None = None) -> list[Var
         sizes = list(x.sizes)
         for axis, column in enumerate(zip(*(value.sizes for value in values), strict=True)):
             fixed = [n for n in column if isinstance(n, int) and (n > 1 or free_axis is not None)]
-            if fixed and axis != free_axis and isinstance(sizes[axis], Dim):
+            ragged = [n for n in column if n in current_program().lods]
+            if fixed and ragged and axis != free_axis:
+                sizes[axis] = ragged[0] if sizes[axis] in fixed else sizes[axis]
+            elif fixed and axis != free_axis and isinstance(sizes[axis], Dim):
                 sizes[axis] = fixed[0]
         return tuple(sizes)
 

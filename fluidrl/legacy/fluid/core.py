@@ -11,6 +11,7 @@ import numpy as np
 from fluidrl.errors import FluidError
 from fluidrl.legacy.unsupported import unsupported_names
 from fluidrl.models.weights import checked_value, store
+from fluidrl.runtime import LoDTensor as LoDTensor
 
 if TYPE_CHECKING:
     from fluidrl.legacy.fluid.weights import Weight

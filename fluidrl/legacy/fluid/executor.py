@@ -11,7 +11,7 @@ from fluidrl import runtime
 from fluidrl.errors import FeedError, IndexRangeError
 from fluidrl.legacy.arrays import numberlike
 from fluidrl.legacy.fluid.compiler import CompiledProgram
-from fluidrl.legacy.fluid.core import Scope, StoredTensor, global_scope, scope_guard
+from fluidrl.legacy.fluid.core import LoDTensor, Scope, StoredTensor, global_scope, scope_guard
 from fluidrl.legacy.fluid.exported import ExportedProgram
 from fluidrl.legacy.fluid.feeds import loosened
 from fluidrl.legacy.fluid.framework import Program, default_main_program
@@ -40,7 +40,7 @@ class Executor:
         use_program_cache: bool = False,
         return_merged: bool = True,
         use_prune: bool = False,
-    ) -> list[np.ndarray]:
+    ) -> list[Any]:
         if type(program) is not Program:
             if isinstance(program, ExportedProgram):
                 return program.run(_merged(feed), fetch_list)
@@ -57,13 +57,14 @@ class Executor:
         results = None
         if not program.has_loose_feeds:
             try:
-                results = self.native.run(program, feed, fetch_list)
+                results = self.native.run(program, feed, fetch_list, return_numpy)
             except IndexRangeError:
                 raise
             except FeedError:
                 pass
         if results is None:
-            results = self.native.run(program, loosened(program, feed), _flat(fetch_list))
+            fitted = loosened(program, feed)
+            results = self.native.run(program, fitted, _flat(fetch_list), return_numpy)
             program.has_loose_feeds = True
         return [numberlike(result) for result in results]
 
@@ -103,10 +104,17 @@ def _merged(feed: Any) -> Any:
     if isinstance(feed, list | tuple) and feed and all(isinstance(x, Mapping) for x in feed):
         if len(feed) == 1:
             return feed[0]
-        return {name: np.concatenate([part[name] for part in feed]) for name in feed[0]}
+        return {name: _joined([part[name] for part in feed]) for name in feed[0]}
     if not isinstance(feed, Mapping | None):
         raise FeedError(f"feed must be a dict of arrays by name, not {type(feed).__name__}.")
     return feed or {}
+
+
+def _joined(parts: Sequence[Any]) -> np.ndarray | LoDTensor:
+    rows = np.concatenate([np.asarray(part) for part in parts])
+    if not all(isinstance(part, LoDTensor) and part.lod() for part in parts):
+        return rows
+    return LoDTensor(rows, np.concatenate([part.lengths() for part in parts]))
 
 
 class ParallelExecutor:
@@ -137,12 +145,18 @@ class ParallelExecutor:
         feed: Any = None,
         feed_dict: Any = None,
         return_numpy: bool = True,
-    ) -> list[np.ndarray]:
-        given = feed_dict if feed is None else feed
-        return self._executor.run(self.program, given, fetch_list, scope=self._scope)
+    ) -> list[Any]:
+        given, scope = feed_dict if feed is None else feed, self._scope
+        return self._executor.run(
+            self.program, given, fetch_list, scope=scope, return_numpy=return_numpy
+        )
 
     def drop_local_exe_scopes(self) -> None:
         """A run leaves no temporary values behind."""
+
+
+def as_numpy(tensor: Any) -> Any:
+    return [as_numpy(item) for item in tensor] if isinstance(tensor, list) else np.array(tensor)
 
 
 def _fetch_var(

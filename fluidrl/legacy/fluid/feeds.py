@@ -13,6 +13,7 @@ from fluidrl.graph import Program, Variable
 from fluidrl.graph.sizes import FeedAxis, as_feed_axis, describe, evaluate, feed_axes
 from fluidrl.legacy.fluid.broadcasting import PAIRS_ROWS, warn
 from fluidrl.legacy.fluid.framework import default_main_program
+from fluidrl.runtime import LoDTensor
 from fluidrl.runtime.feeds import as_feed
 
 _BROADCASTING = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
@@ -32,9 +33,9 @@ def _declared_shape(declared: Variable, array: np.ndarray) -> np.ndarray:
     return array
 
 
-def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
     """Fit the feeds that fluid took although they differ from their data layers."""
-    arrays, single = {}, []
+    arrays, ragged, single = {}, {}, []
     for name, value in feed.items():
         if name not in program.feeds:
             if any(other not in feed for other in program.feeds):
@@ -42,6 +43,9 @@ def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, np.ndarray]
             warn(f"The program has no data layer {name!r}, so that feed is not used.")
             continue
         declared = program.feeds[name]
+        if program.lod(declared) and not isinstance(value, np.ndarray):
+            ragged[name] = _with_declared_rows(declared, value)
+            continue
         array = as_feed(declared, value)
         arrays[name] = _declared_shape(declared, array)
         if arrays[name] is not array and array.size > 1:
@@ -50,7 +54,15 @@ def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, np.ndarray]
             single.append(name)
     if single and all(array.ndim == program.feeds[name].ndim for name, array in arrays.items()):
         _repeat_over_the_batch(program, arrays, single)
-    return arrays
+    return arrays | ragged
+
+
+def _with_declared_rows(declared: Variable, value: Any) -> Any:
+    if not isinstance(value, LoDTensor):
+        return value
+    fitted = LoDTensor(_declared_shape(declared, np.asarray(value)))
+    fitted.set_lod(value.lod())
+    return fitted
 
 
 def _refuse_if_rows_are_paired(program: Program, declared: Variable, array: np.ndarray) -> None:
@@ -81,13 +93,18 @@ class DataFeeder:
     """Turns a list of samples, each with one entry for each data layer, into a feed."""
 
     def __init__(self, feed_list: Sequence[Any], place: Any = None, program: Any = None) -> None:
-        self._variables = [(program or default_main_program()).variable(x) for x in feed_list]
+        self._program = program or default_main_program()
+        self._variables = [self._program.variable(item) for item in feed_list]
 
-    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, np.ndarray]:
+    def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, Any]:
         columns = list(zip(*iterable, strict=True))
         if len(columns) != len(self._variables):
             raise FeedError(f"A sample needs {len(self._variables)} entries, not {len(columns)}.")
-        return {
-            declared.name: as_feed(declared, column).reshape(len(column), *declared.shape[1:])
-            for declared, column in zip(self._variables, columns, strict=True)
-        }
+        pairs = zip(self._variables, columns, strict=True)
+        return {declared.name: self._batch(declared, column) for declared, column in pairs}
+
+    def _batch(self, declared: Variable, column: Sequence[Any]) -> np.ndarray | LoDTensor:
+        if not self._program.lod(declared):
+            return as_feed(declared, column).reshape(len(column), *declared.shape[1:])
+        rows = as_feed(declared, [row for sequence in column for row in sequence])
+        return LoDTensor(rows.reshape(len(rows), *declared.shape[1:]), list(map(len, column)))

@@ -87,6 +87,7 @@ class Program(graph.Program):
     """A native program. It is its own only block, and can also serve as a start-up program."""
 
     variable_type = Value
+    checks_lengths = False
 
     def __init__(self) -> None:
         super().__init__()

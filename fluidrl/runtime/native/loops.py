@@ -165,7 +165,15 @@ class StepWriter:
         kernel = "matmul" if node.dtype == "float32" else "matmul_double"
         listed = ", ".join(f".{name} = {text}" for name, text in fields.items())
         call = f"kernels->{kernel}(&(Product){{{listed}}});"
-        return [f"for (int64_t i = 0; i < {self.size(*batch)}; i++) {call}" if batch else call]
+        line = f"for (int64_t i = 0; i < {self.size(*batch)}; i++) {call}" if batch else call
+        if not isinstance(sizes["k"], Dim):
+            return [line]
+        # In a batch of empty sequences there are no terms, which the kernel does not take.
+        empty = f"{fields['bias']}[i % {fields['n']}]" if "bias" in fields else "0"
+        empty = SCALAR_RULES["relu"].format(empty) if node.attrs.get("relu") else empty
+        count, out = self.size(product(node.shape)), self.pointer(node)
+        otherwise = f"else for (int64_t i = 0; i < {count}; i++) {out}[i] = {empty};"
+        return [f"if ({fields['k']}) {{ {line} }}", otherwise]
 
 
 def _moving(shape: Shape, per_axis: Shape) -> Shape:

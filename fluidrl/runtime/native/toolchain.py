@@ -19,7 +19,7 @@ from fluidrl.storage import write_atomic
 
 C_FOLDER = Path(__file__).parent / "c"
 _PACKAGE = Path(__file__).parents[2]
-_GRAPH_SOURCES = ("lowering.py", "ops/reduction.py", "plan.py", "sizes.py")
+_GRAPH_SOURCES = ("lowering.py", "ops/reduction.py", "plan.py", "sizes.py", "stages.py")
 # No -ffast-math: NaN and infinity must behave.
 _FLAGS = ("-shared", "-fPIC", "-w", "-fno-math-errno", "-fno-trapping-math", "-fwrapv")
 

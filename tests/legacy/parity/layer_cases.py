@@ -96,7 +96,7 @@ fc(x, 2, param_attr="tied", act="softplus") + fc(y, 2, param_attr="tied", act="l
 fc(x, 2, param_attr=fluid.ParamAttr(learning_rate=0.1), bias_attr=fluid.ParamAttr(trainable=False))
 fc(x, 2, param_attr=fluid.ParamAttr(regularizer=fluid.regularizer.L1Decay(0.5)), act="sigmoid")
 conv2d(image, 2, 3, act="relu"); conv2d(image, 2, [3, 2], 2, 1, groups=2)
-conv2d(image, 1, 2, dilation=2)
+conv2d(image, 1, 2, dilation=2); conv2d_transpose(image, 2, None, 3, 1, 2, act="tanh")
 conv2d(image, 1, 4, 2, "SAME"); batch_norm(image, "relu"); batch_norm(x, momentum=0.5)
 batch_norm(x[:1]); batch_norm(y, use_global_stats=True); layer_norm(cube)
 layer_norm(x, scale=False)

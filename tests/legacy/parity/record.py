@@ -12,11 +12,12 @@ import algorithm_cases
 import layer_cases
 import numpy as np
 import paddle.fluid as fluid
+import sequence_cases
 
 
 def main(path, *chosen):
     index, numbers, failed = {}, [], False
-    for case in algorithm_cases.CASES + layer_cases.CASES:
+    for case in algorithm_cases.CASES + layer_cases.CASES + sequence_cases.CASES:
         if chosen and case.__name__ not in chosen:
             continue
         programs = fluid.program_guard(fluid.Program(), fluid.Program())

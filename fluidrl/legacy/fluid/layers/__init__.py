@@ -2,7 +2,7 @@
 
 from fluidrl import layers as native
 from fluidrl.legacy.fluid.layers import learning_rate_scheduler as schedules
-from fluidrl.legacy.fluid.layers import nn, tensor
+from fluidrl.legacy.fluid.layers import nn, sequence_lod, tensor
 from fluidrl.legacy.fluid.layers.binding import ADVICE, bound
 from fluidrl.legacy.fluid.layers.io import (
     create_py_reader_by_data,
@@ -12,9 +12,18 @@ from fluidrl.legacy.fluid.layers.io import (
     read_file,
 )
 from fluidrl.legacy.fluid.layers.nn import Normal, Uniform
+from fluidrl.legacy.fluid.layers.recurrent import (
+    dynamic_gru,
+    dynamic_lstm,
+    gru_unit,
+    lstm_unit,
+    sequence_conv,
+)
+from fluidrl.legacy.fluid.layers.sequence_lod import DynamicRNN, StaticRNN, on_sequences
 from fluidrl.legacy.fluid.layers.weighted import (
     batch_norm,
     conv2d,
+    conv2d_transpose,
     create_global_var,
     create_parameter,
     embedding,
@@ -45,7 +54,11 @@ __all__ = [
     "stack", "unstack", "expand", "expand_as", "pad", "gather_nd", "one_hot", "argsort",
     "fill_constant", "eye", "increment", "reshape", "piecewise_decay", "exponential_decay",
     "natural_exp_decay", "inverse_time_decay", "polynomial_decay", "cosine_decay",
-    "linear_lr_warmup",
+    "linear_lr_warmup", "DynamicRNN", "StaticRNN", "dynamic_gru", "dynamic_lstm", "gru_unit",
+    "lstm_unit", "lod_reset", "sequence_concat", "sequence_conv", "sequence_enumerate",
+    "sequence_expand", "sequence_expand_as", "sequence_first_step", "sequence_last_step",
+    "sequence_mask", "sequence_pad", "sequence_pool", "sequence_reshape", "sequence_reverse",
+    "sequence_scatter", "sequence_slice", "sequence_softmax", "sequence_unpad", "conv2d_transpose",
 ]  # fmt: skip
 
 abs = bound(native.abs)
@@ -185,6 +198,23 @@ fill_constant = bound(tensor.fill_constant, "shape dtype value force_cpu out")
 eye = bound(tensor.eye, "num_rows num_columns batch_shape dtype", batch_shape=None)
 increment = bound(tensor.increment, "x value in_place")
 reshape = bound(tensor.reshape, "x shape actual_shape act inplace name")
+
+lod_reset = bound(sequence_lod.lod_reset)
+sequence_mask = bound(native.sequence_mask)
+sequence_unpad = bound(native.sequence_unpad)
+sequence_concat = on_sequences(native.sequence_concat, "input")
+sequence_enumerate = on_sequences(native.sequence_enumerate, "input")
+sequence_expand = on_sequences(sequence_lod.sequence_expand, "y", "x y ref_level name")
+sequence_expand_as = on_sequences(native.sequence_expand_as, "y")
+sequence_first_step = on_sequences(native.sequence_first_step, "input")
+sequence_last_step = on_sequences(native.sequence_last_step, "input")
+sequence_pad = on_sequences(sequence_lod.sequence_pad, "x", "x pad_value maxlen name")
+sequence_pool = on_sequences(sequence_lod.sequence_pool, "input")
+sequence_reshape = on_sequences(native.sequence_reshape, "input")
+sequence_reverse = on_sequences(native.sequence_reverse, "x")
+sequence_scatter = on_sequences(native.sequence_scatter, "index")
+sequence_slice = on_sequences(native.sequence_slice, "input")
+sequence_softmax = on_sequences(native.sequence_softmax, "input", "input use_cudnn name")
 
 piecewise_decay = bound(schedules.piecewise_decay)
 exponential_decay = bound(schedules.exponential_decay)

@@ -11,17 +11,11 @@ from typing import Any
 from fluidrl.legacy.fluid.framework import in_program
 from fluidrl.legacy.unsupported import unsupported
 
-NO_SEQUENCES = "Pad sequences to one length, and mask the padding."
-_SEQUENCE_LAYERS = (
-    *("DynamicRNN", "StaticRNN", "GRUCell", "LSTMCell", "rnn", "lstm_unit", "gru_unit"),
-    *("dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "lod_reset", "sequence_concat"),
-    *("sequence_conv", "sequence_expand", "sequence_expand_as", "sequence_pad", "sequence_pool"),
-    *("sequence_slice", "sequence_unpad"),
-)
 ADVICE = {
-    **dict.fromkeys(_SEQUENCE_LAYERS, NO_SEQUENCES),
+    **dict.fromkeys(("GRUCell", "LSTMCell", "rnn", "lstm"), "Use StaticRNN or DynamicRNN."),
+    "dynamic_lstmp": "Write its step in a DynamicRNN.",
     **dict.fromkeys(("cond", "IfElse", "Switch", "where"), "Multiply by a mask of 0 and 1."),
-    **dict.fromkeys(("While", "while_loop"), "Write a Python loop of fixed length."),
+    **dict.fromkeys(("While", "while_loop"), "Use StaticRNN, DynamicRNN or a Python loop."),
     "Print": "Add the variable to fetch_list.",
 }
 

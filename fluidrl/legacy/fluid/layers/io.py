@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import queue
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,10 +15,9 @@ from fluidrl import layers
 from fluidrl.errors import BuildError, FeedError
 from fluidrl.graph import Variable
 from fluidrl.legacy.fluid import unique_name
-from fluidrl.legacy.fluid.core import EOFException
+from fluidrl.legacy.fluid.core import EOFException, LoDTensor
 from fluidrl.legacy.fluid.feeds import DataFeeder
 from fluidrl.legacy.fluid.framework import default_main_program, in_program
-from fluidrl.legacy.fluid.layers.binding import NO_SEQUENCES
 from fluidrl.legacy.unsupported import unsupported
 
 Source = Callable[[], Iterable[Any]]
@@ -33,11 +33,11 @@ def data(
     type: Any = None,
     stop_gradient: bool = True,
 ) -> Variable:
-    if lod_level:
-        raise unsupported(f"data(lod_level={lod_level})", NO_SEQUENCES)
+    if lod_level > 1:
+        raise unsupported(f"data(lod_level={lod_level})", "Sequences have one level.")
     # A scalar is one value, and the batch axis of shape=[] is its only axis.
     lengths = [1] if not append_batch_size and len(shape) == 0 else shape
-    return layers.data(name, lengths, append_batch_size, dtype)
+    return layers.data(name, lengths, append_batch_size, dtype, lod_level)
 
 
 class Reader:
@@ -63,11 +63,12 @@ class Reader:
     decorate_batch_generator = decorate_tensor_provider
     decorate_sample_list_generator = decorate_paddle_reader
 
-    def _as_feed(self, batch: Sequence[Any]) -> dict[str, np.ndarray]:
+    def _as_feed(self, batch: Sequence[Any]) -> dict[str, Any]:
         if len(batch) != len(self._names):
             raise FeedError(f"The reader needs arrays for {self._names}, but got {len(batch)}.")
         # Copies, since the generator may reuse its arrays while these wait.
-        return {name: np.array(array) for name, array in zip(self._names, batch, strict=True)}
+        copies = [copy.deepcopy(x) if isinstance(x, LoDTensor) else np.array(x) for x in batch]
+        return dict(zip(self._names, copies, strict=True))
 
     def start(self) -> None:
         if self._source is None:

@@ -60,6 +60,10 @@ def spec(attr: ParamAttr | None) -> Any:
     return False if attr is None else attr
 
 
+def specs(attrs: Attrs) -> dict[str, Any]:
+    return {"param_attr": spec(attrs["weight"]), "bias_attr": spec(attrs["bias"])}
+
+
 def name_weights(layer: Any, attrs: Attrs) -> dict[str, Weight]:
     """Give a native layer weights with the names of `attrs`, whose keys are its attributes."""
     weights = {}
@@ -103,6 +107,11 @@ def _namer(kind: str, name: str | None) -> Callable[..., ParamAttr | None]:
     return named
 
 
+def named_pair(kind: str, name: str | None, param_attr: Any, bias_attr: Any) -> Attrs:
+    named = _namer(kind, name)
+    return {"weight": named(param_attr), "bias": named(bias_attr, "b")}
+
+
 @in_program
 def fc(
     input: Any,
@@ -143,16 +152,35 @@ def conv2d(
     data_format: str = "NCHW",
 ) -> Variable:
     refuse_unless("conv2d", data_format=(data_format, "NCHW"))
-    named = _namer("conv2d", name)
-    attrs = {"weight": named(param_attr), "bias": named(bias_attr, "b")}
+    attrs = named_pair("conv2d", name, param_attr, bias_attr)
     geometry = (num_filters, filter_size, stride, padding, dilation, groups)
     return apply_layer(conv_layer(geometry, attrs, act), attrs, input)
 
 
+def conv2d_transpose(
+    input: Any,
+    num_filters: int,
+    output_size: Any = None,
+    filter_size: Any = None,
+    padding: Any = 0,
+    stride: Any = 1,
+    dilation: Any = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: Any = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Variable:
+    refuse_unless("conv2d_transpose", data_format=(data_format, "NCHW"))
+    attrs = named_pair("conv2d_transpose", name, param_attr, bias_attr)
+    geometry = (num_filters, output_size, filter_size, padding, stride, dilation, groups)
+    return apply_layer(layers.conv2d_transpose(*geometry, **specs(attrs), act=act), attrs, input)
+
+
 def conv_layer(geometry: Sequence[Any], attrs: Attrs, act: Any) -> layers.conv2d:
-    weight, bias = attrs.values()
-    options: dict[str, Any] = {"param_attr": spec(weight), "bias_attr": spec(bias), "act": act}
-    layer = layers.conv2d(*geometry, **options)
+    weight, layer = attrs["weight"], layers.conv2d(*geometry, **specs(attrs) | {"act": act})
     if weight is not None and weight.initializer is None:
         # fluid's default counts every input channel, also those of other groups.
         layer.weight.initializer = MSRA(uniform=False, gain=layer.groups**-0.5)

@@ -21,6 +21,7 @@ from fluidrl.legacy.fluid.layers.weighted import (
     conv_layer,
     name_weights,
     spec,
+    specs,
 )
 from fluidrl.legacy.fluid.param_attr import ParamAttr, as_attr
 from fluidrl.legacy.fluid.weights import LayerWeight, Weight
@@ -55,7 +56,7 @@ class LayerFunc:
             assert attr is not None
             attr.take_name(unique_name.counted(f"{unique_name.TARGET_PREFIX}{attr.name}", source))
             setattr(layer, slot, LayerWeight(source, attr.legacy_name()))
-        return LayerFunc(layer, attrs)
+        return type(self)(layer, attrs)
 
     @property
     def attr_holder(self) -> types.SimpleNamespace:
@@ -98,7 +99,7 @@ class _Dense(layers.fc):
         return super().__call__(layers.sums(input))
 
 
-def _named(kind: str, name: str | None, **given: Any) -> dict[str, ParamAttr | None]:
+def named_attrs(kind: str, name: str | None, **given: Any) -> dict[str, ParamAttr | None]:
     """Name a layer's weights `fc.w_0`, `fc.b_0` and so on. One that is left out counts too."""
     counted = {}
     for slot in given:
@@ -121,7 +122,7 @@ def fc(
     act: Any = None,
     name: str | None = None,
 ) -> LayerFunc:
-    attrs = _named("fc", name, weight=param_attr, bias=bias_attr)
+    attrs = named_attrs("fc", name, weight=param_attr, bias=bias_attr)
     weight, bias = map(spec, attrs.values())
     layer = _Dense(size, num_flatten_dims, weight or None, bias, act)
     layer.has_weight = weight is not False
@@ -141,9 +142,28 @@ def conv2d(
     act: Any = None,
     name: str | None = None,
 ) -> LayerFunc:
-    attrs = _named("conv2d", name, weight=param_attr, bias=bias_attr)
+    attrs = named_attrs("conv2d", name, weight=param_attr, bias=bias_attr)
     geometry = (num_filters, filter_size, stride, padding, dilation, groups)
     return LayerFunc(conv_layer(geometry, attrs, act), attrs)
+
+
+def conv2d_transpose(
+    num_filters: int,
+    output_size: Any = None,
+    filter_size: Any = None,
+    padding: Any = 0,
+    stride: Any = 1,
+    dilation: Any = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: Any = None,
+    name: str | None = None,
+) -> LayerFunc:
+    attrs = named_attrs("conv2d_transpose", name, weight=param_attr, bias=bias_attr)
+    geometry = (num_filters, output_size, filter_size, padding, stride, dilation, groups)
+    return LayerFunc(layers.conv2d_transpose(*geometry, **specs(attrs), act=act), attrs)
 
 
 def batch_norm(
@@ -164,7 +184,7 @@ def batch_norm(
     """As in PARL, the moving statistics are counted like weights, whatever names are given."""
     refuse_unless("batch_norm", fuse_with_relu=(fuse_with_relu, False))
     given = {"weight": param_attr, "bias": bias_attr, "moving_mean": None, "moving_variance": None}
-    attrs = _named("batch_norm", name, **given)
+    attrs = named_attrs("batch_norm", name, **given)
     options = {"param_attr": spec(attrs["weight"]), "bias_attr": spec(attrs["bias"])}
     options.update(momentum=momentum, epsilon=epsilon, data_layout=data_layout)
     return LayerFunc(BatchNorm(act, use_global_stats, **options), attrs)
@@ -180,7 +200,7 @@ def embedding(
     name: str | None = None,
 ) -> LayerFunc:
     refuse_unless("embedding", is_distributed=(is_distributed, False), dtype=(dtype, "float32"))
-    attrs = _named("embedding", name, weight=param_attr)
+    attrs = named_attrs("embedding", name, weight=param_attr)
     return LayerFunc(layers.embedding(size, padding_idx, spec(attrs["weight"])), attrs)
 
 
@@ -193,7 +213,7 @@ def create_parameter(
     default_initializer: Any = None,
 ) -> LayerFunc:
     """Call the result, with no argument, to use the weight in a program."""
-    attrs = _named("create_parameter", name, weight=attr)
+    attrs = named_attrs("create_parameter", name, weight=attr)
     layer = FreeWeight(shape, dtype, None, attrs["weight"], is_bias, default_initializer)
     return LayerFunc(layer, attrs)
 
