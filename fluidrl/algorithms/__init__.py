@@ -4,6 +4,7 @@ from fluidrl.algorithms.a2c import A2C
 from fluidrl.algorithms.a3c import A3C
 from fluidrl.algorithms.acer import ACER, ContinuousACER
 from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.algorithms.average_reward import AverageReward
 from fluidrl.algorithms.ddpg import DDPG
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
@@ -14,6 +15,7 @@ from fluidrl.algorithms.policy_gradient import PolicyGradient
 from fluidrl.algorithms.ppo import PPO
 from fluidrl.algorithms.sac import SAC
 from fluidrl.algorithms.td3 import TD3
+from fluidrl.algorithms.tdc import TDC
 from fluidrl.algorithms.value_operators import AL, DPP, PAL
 
 __all__ = [
@@ -35,4 +37,6 @@ __all__ = [
     "ACER",
     "ContinuousACER",
     "PCL",
+    "TDC",
+    "AverageReward",
 ]

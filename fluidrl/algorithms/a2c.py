@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fluidrl import layers
 from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.algorithms.average_reward import AverageReward
 from fluidrl.algorithms.checks import per_row
 from fluidrl.graph import Variable
 from fluidrl.graph.optimizer import Optimizer
@@ -38,7 +39,7 @@ class ActorCritic(Algorithm):
 
     A model whose two heads share layers can define `policy_and_value(obs)` too, so that an update
     runs those layers once. `entropy_weight` may be a data layer. `reduce` turns the rows of each
-    term into one number.
+    term into one number. With an `average_reward`, take advantages of what `center` returns.
     """
 
     def __init__(
@@ -50,10 +51,11 @@ class ActorCritic(Algorithm):
         value_weight: float = 0.5,
         entropy_weight: float | Variable = 0.0,
         reduce: Callable[[Variable], Variable] = layers.reduce_mean,
+        average_reward: AverageReward | None = None,
     ) -> None:
         self.model, self.optimizer, self.distribution = model, optimizer, distribution
         self.value_weight, self.entropy_weight = value_weight, entropy_weight
-        self.reduce = reduce
+        self.reduce, self.average_reward = reduce, average_reward
 
     def policy(self, obs: Any, mask: Variable | None = None) -> Distribution:
         return self.distribution(self.model.policy(obs), mask)
@@ -77,6 +79,14 @@ class ActorCritic(Algorithm):
             return self.policy(obs, mask), self.value(obs)
         output, value = self.model.policy_and_value(obs)
         return self.distribution(output, mask), per_row("The model's value", value)
+
+    def center(self, reward: Variable) -> Variable:
+        """Record a step of the average reward towards the mean of these, and take it off them."""
+        if self.average_reward is None:
+            return per_row("reward", reward)
+        # These rewards are the policy's own, so their mean needs no correction by values.
+        self.average_reward.learn(self.average_reward.center(reward))
+        return self.average_reward.center(reward)
 
     def descend(self, *terms: Variable) -> Losses:
         """Record one step, given the policy loss, value loss and entropy of each row."""

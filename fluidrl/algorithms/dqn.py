@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al. 2015), with double Q-learning and importance weights."""
+"""Deep Q-learning (Mnih et al. 2015), with double Q-learning, SARSA and average reward."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from fluidrl import layers
 from fluidrl.algorithms.algorithm import Algorithm
+from fluidrl.algorithms.average_reward import AverageReward
 from fluidrl.algorithms.checks import per_row
 from fluidrl.graph import Variable
 from fluidrl.graph.optimizer import Optimizer
@@ -25,18 +26,25 @@ class QBatch:
     discount: Variable
     mask: Variable | None
     next_mask: Variable | None
+    next_action: Variable | None = None
 
 
 class DQN(Algorithm):
     """`model.value(obs)` gives one value per action. Subclasses change `target`."""
 
     def __init__(
-        self, model: Any, optimizer: Optimizer, *, double: bool = False, huber: bool = False
+        self,
+        model: Any,
+        optimizer: Optimizer,
+        *,
+        double: bool = False,
+        huber: bool = False,
+        average_reward: AverageReward | None = None,
     ) -> None:
         self.model = model
         self.target_model = copy.deepcopy(model)
         self.optimizer = optimizer
-        self.double, self.huber = double, huber
+        self.double, self.huber, self.average_reward = double, huber, average_reward
 
     def predict(self, obs: Any) -> Variable:
         """The value of every action."""
@@ -47,13 +55,15 @@ class DQN(Algorithm):
         return self.bootstrap(batch, self.target_model.value(batch.next_obs))
 
     def bootstrap(self, batch: QBatch, next_values: Variable) -> Variable:
-        """The reward plus the discounted target value of the best next action."""
-        if self.double:
+        """The reward plus the discounted target value of the next action: given, or the best."""
+        if batch.next_action is not None:
+            future = layers.pick(next_values, batch.next_action)
+        elif self.double:
             scores = masked(self.model.value(batch.next_obs), batch.next_mask)
-            best = layers.pick(next_values, layers.argmax(scores, axis=1))
+            future = layers.pick(next_values, layers.argmax(scores, axis=1))
         else:
-            best = layers.reduce_max(masked(next_values, batch.next_mask), dim=1)
-        return batch.reward + batch.discount * best
+            future = layers.reduce_max(masked(next_values, batch.next_mask), dim=1)
+        return batch.reward + batch.discount * future
 
     def learn(
         self,
@@ -66,20 +76,27 @@ class DQN(Algorithm):
         weight: Variable | None = None,
         mask: Variable | None = None,
         next_mask: Variable | None = None,
+        next_action: Variable | None = None,
+        span: Variable | None = None,
     ) -> tuple[Variable, Variable]:
         """Record one update. Returns the loss, and each row's TD error (target − value).
 
-        `discount` is γⁿ for an n-step reward, and 0 after termination.
+        `discount` is γⁿ for an n-step reward, and 0 after termination. A `next_action` makes this
+        SARSA. An average reward comes off an n-step reward `span` times: 1 + γ + … + γⁿ⁻¹.
         """
         action, reward = per_row("action", action), per_row("reward", reward)
         discount = per_row("discount", discount)
+        if self.average_reward is not None:
+            reward = self.average_reward.center(reward, span)
         value = layers.pick(self.model.value(obs), action)
-        batch = QBatch(obs, action, reward, next_obs, discount, mask, next_mask)
+        batch = QBatch(obs, action, reward, next_obs, discount, mask, next_mask, next_action)
         target = layers.stop_gradient(self.target(batch))
         error = target - value
         losses = layers.huber_loss(value, target, 1.0) if self.huber else error * error
         loss = layers.reduce_mean(losses if weight is None else losses * per_row("weight", weight))
         self.optimizer.minimize(loss, self.model.parameters())
+        if self.average_reward is not None:
+            self.average_reward.learn(error)
         return loss, error
 
     def sync_target(self, decay: float = 0.0) -> None:

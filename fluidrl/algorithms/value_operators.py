@@ -26,7 +26,7 @@ def _gap(values: Variable, action: Variable, mask: Variable | None) -> Variable:
 class AL(DQN):
     """Advantage learning: DQN's target plus α times the gap of the action taken."""
 
-    def __init__(self, model: Any, optimizer: Optimizer, *, alpha: float = 0.9, **options: bool):
+    def __init__(self, model: Any, optimizer: Optimizer, *, alpha: float = 0.9, **options: Any):
         super().__init__(model, optimizer, **options)
         self.alpha = alpha
 
@@ -76,6 +76,8 @@ class DPP(DQN):
         return layers.reduce_sum(layers.softmax(scores) * values, dim=1)
 
     def target(self, batch: QBatch) -> Variable:
+        if batch.next_action is not None:
+            raise BuildError("DPP takes no next_action: its soft maximum is over all actions.")
         values = self.target_model.value(batch.obs)
         future = self.soft_max(self.target_model.value(batch.next_obs), batch.next_mask)
         preference = layers.pick(values, batch.action) - self.soft_max(values, batch.mask)
