@@ -10,4 +10,9 @@ gym.register(
     "CartPoleNoVelocity-v0", "fluidrl.envs.memory:CartPoleNoVelocity", max_episode_steps=500
 )
 gym.register("CueRecall-v0", "fluidrl.envs.memory:CueRecall")
-gym.register("ChannelAllocation-v0", "fluidrl.envs.channels.environment:ChannelAllocation")
+# The task never ends. Episodes are cut after half a simulated hour, so that they can be scored.
+gym.register(
+    "ChannelAllocation-v0",
+    "fluidrl.envs.channels.environment:ChannelAllocation",
+    max_episode_steps=10_000,
+)
