@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fluidrl import layers
-from fluidrl.agents.a2c import A2CAgent, ActorCriticTrainer
+from fluidrl.agents.a2c import A2CAgent, ActorCriticTrainer, ShortRolloutSettings
 from fluidrl.agents.builtin import scalar_data
 from fluidrl.algorithms.a3c import A3C
 from fluidrl.experience.state import Arrays
@@ -39,6 +39,7 @@ class A3CTrainer(ActorCriticTrainer):
 class A3CAgent(A2CAgent):
     """Its learn program computes gradients, and its apply program takes the step."""
 
+    settings_type = ShortRolloutSettings
     trainer_type = A3CTrainer
 
     def make_algorithm(self, model: Any) -> A3C:

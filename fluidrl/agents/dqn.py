@@ -9,6 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from fluidrl import layers
+from fluidrl.agents.average_reward import (
+    AverageRewardSettings,
+    make_average_reward,
+    termination_error,
+)
 from fluidrl.agents.builtin import BuiltinAgent
 from fluidrl.agents.encoder import batch_data
 from fluidrl.agents.off_policy import OffPolicyTrainer
@@ -16,7 +21,7 @@ from fluidrl.agents.recurrence import RecurrentSettings
 from fluidrl.agents.settings import OffPolicySettings, Settings, setting
 from fluidrl.algorithms.dqn import DQN
 from fluidrl.algorithms.value_operators import AL, DPP, DPP_OPERATORS, PAL
-from fluidrl.experience import MASK
+from fluidrl.experience import MASK, Step
 from fluidrl.experience.state import Arrays
 from fluidrl.graph import Variable
 from fluidrl.models.distributions import Categorical, masked
@@ -66,8 +71,9 @@ class QSettings(OffPolicySettings, RecurrentSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNSettings(QSettings):
+class DQNSettings(QSettings, AverageRewardSettings):
     double: bool = True
+    sarsa: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +123,16 @@ class QTrainer(OffPolicyTrainer):
         shift = (last - chosen) * repeats
         return actions + shift, {**fields, "action": chosen + shift}
 
+    def absorb(self, step: Step, fields: Arrays) -> None:
+        if step.terminated and self.agent.alg.average_reward is not None:
+            raise termination_error(self.env_steps)
+        super().absorb(step, fields)
+
+    def schedule(self) -> None:
+        super().schedule()
+        if self._name in self.agent.learn_inputs:
+            self.agent.learn_inputs[self._name][0] = self._exploration()
+
     def after_step(self, steps_before: int) -> None:
         every = self.settings.target_every
         if self.env_steps // every > steps_before // every:
@@ -136,7 +152,11 @@ class DQNAgent(BuiltinAgent):
         return QNetwork(self.architecture, self.decoder.size, self.settings.dueling)
 
     def make_algorithm(self, model: Any) -> DQN:
-        return DQN(model, self.make_optimizer(), double=self.settings.double, huber=self._huber)
+        return DQN(model, self.make_optimizer(), **self._algorithm_options())
+
+    def _algorithm_options(self) -> dict[str, Any]:
+        average = make_average_reward(self.settings)
+        return {"double": self.settings.double, "huber": self._huber, "average_reward": average}
 
     @property
     def _huber(self) -> bool:
@@ -150,18 +170,25 @@ class DQNAgent(BuiltinAgent):
         return layers.argmax(masked(self.predict_values, mask), axis=1)
 
     def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
+        return {"action": self._exploring_action(obs, mask, self.sample_inputs)}
+
+    def _exploring_action(self, obs: Features, mask: Variable | None, inputs: Arrays) -> Variable:
         values = self._values(obs)
         name, _, last = self.settings.exploration_schedule
-        amount = self.declare_input(self.sample_inputs, name, last)
+        amount = self.declare_input(inputs, name, last)
         if name == "temperature":
-            return {"action": Categorical(values / amount, mask).sample()}
+            return Categorical(values / amount, mask).sample()
         # One draw gives both the coin and a random score for every action.
         noise = layers.uniform_like(layers.concat([values[:, :1], values], axis=1))
         scores = layers.where(noise[:, :1] < amount, noise[:, 1:], values)
-        return {"action": layers.argmax(masked(scores, mask), axis=1)}
+        return layers.argmax(masked(scores, mask), axis=1)
 
     def build_learn(self) -> dict[str, Variable]:
         (obs, mask), (next_obs, next_mask) = self.declare_state(), self.declare_state("next_")
+        average, next_action = self.alg.average_reward, None
+        if getattr(self.settings, "sarsa", False):
+            # Drawn afresh, since the action in the replay is that of an older policy.
+            next_action = self._exploring_action(next_obs, next_mask, self.learn_inputs)
         loss, td_error = self.alg.learn(
             obs,
             self.decoder.declare(),
@@ -171,8 +198,11 @@ class DQNAgent(BuiltinAgent):
             weight=batch_data("weight") if self.settings.prioritized else None,
             mask=mask,
             next_mask=next_mask,
+            next_action=next_action,
+            span=None if average is None else batch_data("span"),
         )
-        return {"loss": loss, "td_error": td_error}
+        results = {"loss": loss, "td_error": td_error}
+        return results if average is None else results | {"average_reward": average.estimate()}
 
     def build_program(self) -> None:
         super().build_program()
@@ -184,7 +214,7 @@ class ALAgent(DQNAgent):
     algorithm_type: ClassVar[type[AL]] = AL
 
     def make_algorithm(self, model: Any) -> AL:
-        options = {"double": self.settings.double, "huber": self._huber}
+        options = self._algorithm_options()
         return self.algorithm_type(
             model, self.make_optimizer(), alpha=self.settings.alpha, **options
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidrl.agents.a2c import A2CSettings, ActorCriticAgent, ActorCriticTrainer
+from fluidrl.agents.a2c import ActorCriticAgent, ActorCriticTrainer, ShortRolloutSettings
 from fluidrl.agents.encoder import batch_data
 from fluidrl.agents.settings import setting
 from fluidrl.algorithms.impala import IMPALA
@@ -18,7 +18,7 @@ from fluidrl.models.networks import Features
 
 
 @dataclass(frozen=True, kw_only=True)
-class IMPALASettings(A2CSettings):
+class IMPALASettings(ShortRolloutSettings):
     epochs: int = setting(1, least=1)
     rho_clip: float = setting(1.0, above=0)
     policy_rho_clip: float = setting(1.0, above=0)

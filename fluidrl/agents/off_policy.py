@@ -25,8 +25,8 @@ class OffPolicyTrainer(Trainer):
     """Makes `updates_per_train` updates for every `train_every` steps after `learning_starts`.
 
     The learn program may declare the state, the "next_" state, the recorded fields, "reward",
-    "discount" and, if prioritised, "weight". It must then return "td_error". A recurrent agent
-    learns from sequences.
+    "discount", "span" (the sum of the discounts within "reward") and, if prioritised, "weight". It
+    must then return "td_error". A recurrent agent learns from sequences.
     """
 
     def __init__(self, agent: BuiltinAgent, collector: Collector, total_steps: int) -> None:
@@ -103,6 +103,10 @@ class OffPolicyTrainer(Trainer):
         arrays["reward"], arrays["discount"] = drawn.rewards, drawn.discounts
         for name, array in drawn.next_observations.items():
             arrays["next_" + name] = array
+        if "span" in self.agent.learn_program.feeds:
+            _, inside = replay.paths(indices, settings.n_step)
+            powers = settings.gamma ** np.arange(settings.n_step)
+            arrays["span"] = (inside @ powers).astype(np.float32)
         if isinstance(replay, PrioritizedReplay):
             arrays["weight"] = replay.weights(indices.reshape(batches, size), self._beta()).ravel()
         arrays = self.wanted(arrays)

@@ -68,6 +68,10 @@ class OnPolicyTrainer(Trainer):
             batch["advantage"] = standardize(batch["advantage"])
         return self.wanted(batch)
 
+    def learned_rewards(self, rollout: Rollout) -> np.ndarray:
+        """The rewards that advantages are made of. Called once for each rollout."""
+        return self.scale_rewards(rollout.rewards)
+
     def advantage_batch(self, rollout: Rollout) -> Arrays:
         """The rollout's transitions as flat feeds, with "value", "advantage" and "return"."""
         value_of, settings = self.agent.values, self.settings
@@ -80,7 +84,7 @@ class OnPolicyTrainer(Trainer):
         separate = rollout.trace_ends()
         next_values = np.concatenate([values[1:], values[:1]])
         next_values[separate] = value_of(take_rows(after, separate))
-        rewards = self.scale_rewards(rollout.rewards)
+        rewards = self.learned_rewards(rollout)
         ends = rollout.terminated, rollout.ended
         advantages = gae(rewards, values, next_values, *ends, settings.gamma, settings.gae_lambda)
         estimates = {"value": values, "advantage": advantages, "return": advantages + values}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fluidrl.agents.a2c import ActorCriticAgent, ActorCriticSettings, ActorCriticTrainer
+from fluidrl.agents.average_reward import AverageRewardSettings
 from fluidrl.agents.encoder import batch_data
 from fluidrl.agents.recurrence import RecurrentSettings
 from fluidrl.agents.settings import setting
@@ -29,7 +30,7 @@ _KL_TOLERANCE = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOSettings(ActorCriticSettings, RecurrentSettings):
+class PPOSettings(ActorCriticSettings, RecurrentSettings, AverageRewardSettings):
     recurrent_defaults: ClassVar[dict[str, Any]] = {
         "normalize_observations": True,
         "learning_rate": 1e-3,

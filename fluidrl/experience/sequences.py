@@ -142,6 +142,7 @@ class SequenceReplay(Replay):
         feeds |= frames | {STARTS: starts, ROWS: rows, "next_" + ROWS: next_rows}
         feeds |= {name: array[indices] for name, array in self._fields.items() if name != STATE}
         feeds["reward"] = ((path * (ahead < taken[:, None])) @ gamma**ahead).astype(np.float32)
+        feeds["span"] = np.cumsum(gamma**ahead, dtype=np.float32)[taken - 1]
         feeds["discount"] = (gamma**taken * ~self._marks["terminated"][last]).astype(np.float32)
         if MASK in frames:
             feeds |= {MASK: frames[MASK][rows], "next_" + MASK: frames[MASK][next_rows]}

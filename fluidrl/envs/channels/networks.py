@@ -7,9 +7,11 @@ from fluidrl.envs.channels.settings import NetworkSettings
 from fluidrl.envs.channels.summary import parts
 from fluidrl.graph import Variable
 from fluidrl.graph.initializer import Constant
+from fluidrl.layers.recurrent import gru
+from fluidrl.models.memory import Memory
 from fluidrl.models.model import Model
 
-_ACTION_UNITS, _STATE_UNITS = 16, 32
+_ACTION_UNITS, _STATE_UNITS, _MEMORY_UNITS = 16, 32, 16
 
 
 class ActionScores(Model):
@@ -35,15 +37,18 @@ class StateValue(Model):
 
 
 class ChannelQNetwork(Model):
-    """`value(summary)` is one value per action."""
+    """`value(summary)` is one value per action. With `recurrent`, a GRU adds to the context."""
 
-    def __init__(self, settings: NetworkSettings, *, dueling: bool) -> None:
+    def __init__(self, settings: NetworkSettings, *, dueling: bool, recurrent: bool) -> None:
         self.sizes = settings.cells, settings.channels + 1
         self.scores = ActionScores()
         self.state = StateValue() if dueling else None
+        self.cell = gru(_MEMORY_UNITS) if recurrent else None
 
-    def value(self, summary: Variable) -> Variable:
+    def value(self, summary: Variable, memory: Memory | None = None) -> Variable:
         effects, cell, context = parts(summary, *self.sizes)
+        if self.cell is not None and memory is not None:
+            context = layers.concat([context, memory(self.cell, context)], axis=1)
         scores = self.scores.forward(effects, cell, context)
         if self.state is None:
             return scores

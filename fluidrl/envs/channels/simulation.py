@@ -29,7 +29,7 @@ AGENTS: dict[str, dict[str, bool]] = {
 
 _READINGS = 100
 
-_Q_SETTINGS = {
+_Q_SETTINGS: dict[str, Any] = {
     "gamma": 0.99,
     "normalize_observations": False,
     "n_step": 1,
@@ -42,8 +42,10 @@ _Q_SETTINGS = {
     "epsilon_start": 0.2,
     "epsilon_end": 0.0,
     "exploration_fraction": 0.05,
+    "sequence_length": 8,
+    "burn_in": 0,
 }
-_A2C_SETTINGS = {
+_A2C_SETTINGS: dict[str, Any] = {
     "gamma": 0.99,
     "gae_lambda": 0.5,
     "num_envs": 1,
@@ -53,7 +55,14 @@ _A2C_SETTINGS = {
     "learning_rate": 1e-2,
     "anneal_learning_rate": True,
 }
-_PPO_SETTINGS = {**_A2C_SETTINGS, "rollout_steps": 512, "batch_size": 128, "epochs": 2}
+_PPO_SETTINGS = {
+    **_A2C_SETTINGS,
+    "gamma": 1.0,
+    "average_reward_rate": 0.05,
+    "rollout_steps": 512,
+    "batch_size": 128,
+    "epochs": 2,
+}
 
 # Plays on until that many events have passed since the reset.
 Advance = Callable[[int], None]
@@ -87,8 +96,8 @@ def _start(
         return _playing(env, AfterstateAgent(env.grid, lookahead=lookahead), seed)
     model: Any
     if agent == "qnet":
-        name, model = "dqn", ChannelQNetwork(env.settings, dueling=switches["dueling"])
-        settings = {**_Q_SETTINGS, "double": switches["double"]}
+        name, settings, dueling = "dqn", {**_Q_SETTINGS, **switches}, switches["dueling"]
+        model = ChannelQNetwork(env.settings, dueling=dueling, recurrent=switches["recurrent"])
     else:
         name, settings = ("ppo", _PPO_SETTINGS) if agent == "ppo" else ("a2c", _A2C_SETTINGS)
         model = ChannelActorCritic(env.settings)
