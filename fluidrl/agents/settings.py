@@ -60,7 +60,37 @@ def _check_limits(name: str, value: Any, limits: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class CheckedSettings:
+    """Fields that are converted to their types, and held to their limits."""
+
+    def __post_init__(self) -> None:
+        kinds = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            value = _convert(field.name, getattr(self, field.name), kinds[field.name])
+            for entry in value if isinstance(value, tuple) else (value,):
+                _check_limits(field.name, entry, field.metadata)
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
+        """Build settings from names and values; those left out keep their defaults."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in mapping:
+            if name not in known:
+                hint = nearest_match(name, known) or f" The settings are {', '.join(known)}."
+                raise SettingsError(f"Unknown setting {name!r}.{hint}")
+        return cls(**mapping)
+
+    def to_mapping(self) -> dict[str, Any]:
+        """Every setting by name, with lists in place of tuples, as TOML and JSON give them."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in dataclasses.asdict(self).items()
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(CheckedSettings):
     """What every built-in agent can be told. docs/algorithms.md describes each field."""
 
     gamma: float = setting(0.99, least=0, most=1)
@@ -79,34 +109,12 @@ class Settings:
     max_grad_norm: float = setting(10.0, least=0)
 
     def __post_init__(self) -> None:
-        kinds = typing.get_type_hints(type(self))
-        for field in dataclasses.fields(self):
-            value = _convert(field.name, getattr(self, field.name), kinds[field.name])
-            for entry in value if isinstance(value, tuple) else (value,):
-                _check_limits(field.name, entry, field.metadata)
-            object.__setattr__(self, field.name, value)
+        super().__post_init__()
         if self.env_processes > self.num_envs:
             raise SettingsError(
                 f"Setting 'env_processes' ({self.env_processes}) cannot exceed 'num_envs' "
                 f"({self.num_envs})."
             )
-
-    @classmethod
-    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
-        """Build settings from names and values; those left out keep their defaults."""
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in mapping:
-            if name not in known:
-                hint = nearest_match(name, known) or f" The settings are {', '.join(known)}."
-                raise SettingsError(f"Unknown setting {name!r}.{hint}")
-        return cls(**mapping)
-
-    def to_mapping(self) -> dict[str, Any]:
-        """Every setting by name, with lists in place of tuples, as TOML and JSON give them."""
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in dataclasses.asdict(self).items()
-        }
 
 
 @dataclass(frozen=True, kw_only=True)
