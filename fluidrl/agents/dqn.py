@@ -34,8 +34,9 @@ class QSettings(OffPolicySettings, RecurrentSettings):
         "hidden_sizes": (64, 64),
         "batch_size": 128,
         "train_every": 16,
+        "anneal_learning_rate": True,
         "dueling": True,
-        # Large targets drive the cell into saturation before it has learned what to keep.
+        # With raw returns near 100, it does not learn CartPole without velocities.
         "normalize_rewards": True,
     }
 

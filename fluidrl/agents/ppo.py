@@ -34,6 +34,7 @@ class PPOSettings(ActorCriticSettings, RecurrentSettings, AverageRewardSettings)
     recurrent_defaults: ClassVar[dict[str, Any]] = {
         "normalize_observations": True,
         "learning_rate": 1e-3,
+        "anneal_learning_rate": True,
         "batch_size": 256,
     }
 

@@ -26,8 +26,8 @@ def export(
     """Write a policy to the folder `out`, verified against its source, and return that folder.
 
     `source` is a run, a built-in agent, or, with `fetch_list`, a `Program` or an agent that has a
-    `predict_program`. `example` is a feed to verify on, if random inputs do not suit. `prefix` starts
-    the file names and symbols of the `c` format.
+    `predict_program`. `example` is a feed to verify on, if random inputs do not suit. `prefix`
+    starts the file names and symbols of the `c` format.
     """
     from fluidrl.deploy import export_agent, export_program
 
