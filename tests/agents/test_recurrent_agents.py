@@ -15,7 +15,6 @@ from fluidrl import layers
 from fluidrl.agents import agent_type
 from fluidrl.errors import BuildError, FeedError, SettingsError
 from fluidrl.experience import run_episodes
-from fluidrl.layers.recurrent import gru, lstm
 
 SMALL = {"recurrent": True, "recurrent_size": 3, "sequence_length": 3, "batch_size": 6}
 PPO = {**SMALL, "num_envs": 2, "rollout_steps": 7, "epochs": 2}
@@ -49,7 +48,7 @@ class Stacked(Plain):
 
     def __init__(self, **sizes):
         super().__init__(**sizes)
-        self.low, self.high = lstm(2), gru(3)
+        self.low, self.high = layers.lstm(2), layers.gru(3)
 
     def features(self, obs, memory):
         scaled = obs * np.array([1.0, 2.0, 3.0])
