@@ -22,6 +22,7 @@ class DQN(Algorithm, algorithms.DQN):
     """`model.value(obs)` gives one value for each action."""
 
     double = huber = False
+    average_reward = None
     gamma: float
 
     @takes_hyperparas
