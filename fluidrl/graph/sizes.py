@@ -12,13 +12,12 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class FeedAxis:
+class FeedAxis(NamedTuple):
     feed: str
     axis: int
 
@@ -141,7 +140,16 @@ _ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def evaluate(size: Size, axes: Mapping[FeedAxis, int]) -> int:
-    return size if isinstance(size, int) else fold(size, axes.__getitem__, int, _ON_INTEGERS)
+    # Not through `fold`: a ragged program has new lengths at nearly every run.
+    if isinstance(size, int):
+        return size
+    value = size.factor
+    for atom in size.atoms:
+        if isinstance(atom, FeedAxis):
+            value *= axes[atom]
+        else:
+            value *= _ON_INTEGERS[atom.kind](evaluate(atom.left, axes), evaluate(atom.right, axes))
+    return value
 
 
 def substitute(size: Size, replace: Callable[[FeedAxis], Size]) -> Size:

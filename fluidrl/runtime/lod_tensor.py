@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +14,14 @@ from fluidrl.graph.tables import checked_lengths
 from fluidrl.runtime.feeds import as_feed
 
 
-def _levels(nested: Any, what: str) -> list[list[int]]:
+def _levels(nested: Any, what: str) -> list[np.ndarray]:
     try:
-        return [[operator.index(number) for number in level] for level in nested]
-    except TypeError:
-        raise FeedError(f"{what} is a list of lists of whole numbers, not {nested!r}.") from None
+        levels = [np.array(level) for level in nested]
+        if all(x.ndim == 1 and (x.dtype.kind in "iu" or not x.size) for x in levels):
+            return [level.astype(np.int64, copy=False) for level in levels]
+    except (TypeError, ValueError):
+        pass
+    raise FeedError(f"{what} is a list of lists of whole numbers, not {nested!r:.80}.")
 
 
 class LoDTensor:
@@ -32,7 +33,7 @@ class LoDTensor:
 
     def __init__(self, rows: Any = (), lengths: Sequence[int] | np.ndarray | None = None) -> None:
         self._rows = np.asarray(rows)
-        self._offsets: list[list[int]] = []
+        self._offsets: list[np.ndarray] = []
         if lengths is not None:
             self.set_recursive_sequence_lengths([lengths])
 
@@ -44,34 +45,39 @@ class LoDTensor:
         self._offsets = _levels(lod, "A LoD")
 
     def lod(self) -> list[list[int]]:
-        return [list(level) for level in self._offsets]
+        return [level.tolist() for level in self._offsets]
 
     def set_recursive_sequence_lengths(self, recursive_sequence_lengths: Any) -> None:
         """Take lengths, such as `[[2, 3]]`."""
         levels = _levels(recursive_sequence_lengths, "recursive_sequence_lengths")
-        self._offsets = [[0, *itertools.accumulate(level)] for level in levels]
+        self._offsets = [np.concatenate([[0], level.cumsum()]) for level in levels]
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
-        return [[end - start for start, end in itertools.pairwise(x)] for x in self._offsets]
+        return [np.diff(level).tolist() for level in self._offsets]
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
-        ends = [len(level) - 1 for level in self._offsets[1:]] + self.shape()[:1]
+        ends = [*(len(level) - 1 for level in self._offsets[1:]), *self._rows.shape[:1], None]
         return all(
-            level[:1] == [0] and level[-1] == end and level == sorted(level)
-            for level, end in zip(self._offsets, [*ends, None], strict=False)
+            len(level) and level[0] == 0 and level[-1] == end and (level[1:] >= level[:-1]).all()
+            for level, end in zip(self._offsets, ends, strict=False)
         )
+
+    @property
+    def lod_level(self) -> int:
+        return len(self._offsets)
 
     def lengths(self) -> np.ndarray:
         """The length of each sequence. Lengths that do not fit the rows are refused."""
-        if len(self._offsets) != 1:
-            raise FeedError(f"the LoDTensor has {len(self._offsets)} levels of lengths, not 1.")
+        if self.lod_level != 1:
+            raise FeedError(f"the LoDTensor has {self.lod_level} levels of lengths, not 1.")
+        (offsets,) = self._offsets
         if not self.has_valid_recursive_sequence_lengths():
-            shown = np.array2string(np.array(self._offsets[0]), threshold=8, separator=", ")
+            shown = np.array2string(offsets, threshold=8, separator=", ")
             raise FeedError(
                 f"the lengths do not add up: the offsets {shown} must rise from 0 to the number "
                 f"of rows, and the shape is {self.shape()}."
             )
-        return np.diff(np.array(self._offsets[0], np.int64))
+        return offsets[1:] - offsets[:-1]
 
     def sequences(self) -> list[np.ndarray]:
         return np.split(self._rows, self.lengths().cumsum())[:-1]
@@ -83,7 +89,7 @@ class LoDTensor:
         return np.array(self._rows, dtype, copy=copy)
 
     def __repr__(self) -> str:
-        return f"LoDTensor({self._rows!r}, lod={self._offsets})"
+        return f"LoDTensor({self._rows!r}, lod={self.lod()})"
 
 
 def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: Any = None) -> LoDTensor:
@@ -130,7 +136,7 @@ def as_ragged_feed(declared: Variable, value: Any) -> tuple[np.ndarray, np.ndarr
     try:
         if isinstance(value, LoDTensor):
             rows = _with_declared_rank(declared, as_feed(declared, value))
-            lengths = value.lengths() if value.lod() else None
+            lengths = value.lengths() if value.lod_level else None
         elif isinstance(value, list | tuple) or (
             is_array and (value.dtype == object or value.ndim == declared.ndim + 1)
         ):

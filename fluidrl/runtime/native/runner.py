@@ -96,19 +96,29 @@ class NativeRunner(Runner):
         self._kernels, self._bridge = shared.result()
         self._function = _load(self.library).fl_run
         self._function.argtypes = [ctypes.c_void_p] * 3
-        self._weights = [weight.array.ctypes.data for weight in plan.weights]
+        self._address = ctypes.cast(self._function, ctypes.c_void_p).value
+        self._weights = [weight.array for weight in plan.weights]
+        self._weight_count = sum(array.size for array in self._weights)
+        self._output_types = [np.dtype(value.dtype) for value in plan.outputs]
         self._bound: dict[Any, Callable[..., list[np.ndarray]]] = {}
 
     def execute(self, inputs: list[np.ndarray], extents: Extents) -> list[np.ndarray]:
-        results = zip(extents.output_shapes, self.plan.outputs, strict=True)
-        outputs = [np.empty(shape, value.dtype) for shape, value in results]
-        addresses = (
-            [x.ctypes.data for x in inputs] + self._weights + [x.ctypes.data for x in outputs]
-        )
-        lengths = (ctypes.c_int64 * len(extents.axes))(*extents.axes.values())
-        if self._function(self._kernels, lengths, (ctypes.c_void_p * len(addresses))(*addresses)):
+        outputs = list(map(np.empty, extents.output_shapes, self._output_types))
+        lengths, arrays = list(extents.axes.values()), [*inputs, *self._weights, *outputs]
+        if self._bridge is not None:
+            is_long = self._is_long(extents)
+            failed = self._bridge.run(self._address, self._kernels, is_long, lengths, arrays)
+        else:
+            addresses = (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays))
+            numbers = (ctypes.c_int64 * len(lengths))(*lengths)
+            failed = self._function(self._kernels, numbers, addresses)
+        if failed:
             raise MemoryError("There is not enough memory for this batch.")
         return outputs
+
+    def _is_long(self, extents: Extents) -> bool:
+        work = max(extents.axes.values(), default=1) * self._weight_count
+        return work + sum(map(math.prod, extents.output_shapes)) > _WORK_WORTH_A_SWITCH
 
     def checked_call(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
         """Check in Python, and leave a C function in `call` for later feeds of these shapes."""
@@ -134,11 +144,9 @@ class NativeRunner(Runner):
         bounds: dict[str, int] = {}
         for check, bound in zip(plan.feed_checks, extents.feed_bounds, strict=True):
             bounds[check.values.name] = min(bound, bounds.get(check.values.name, bound))
-        work = max(extents.axes.values(), default=1) * sum(w.array.size for w in plan.weights)
-        work += sum(map(math.prod, extents.output_shapes))
-        table = [ctypes.cast(self._function, ctypes.c_void_p).value, self._kernels]
-        table += [work > _WORK_WORTH_A_SWITCH, len(plan.feeds), len(plan.weights), len(plan.axes)]
-        table += [*extents.axes.values(), *self._weights]
+        table = [self._address, self._kernels, self._is_long(extents)]
+        table += [len(plan.feeds), len(plan.weights), len(plan.axes), *extents.axes.values()]
+        table += [array.ctypes.data for array in self._weights]
         for name in names:
             table += [bounds.get(name, 0), arrays[name].ndim, *arrays[name].shape]
         for shape in extents.output_shapes:
@@ -148,6 +156,6 @@ class NativeRunner(Runner):
             names,
             tuple(arrays[name].dtype for name in names),
             tuple(self.noise_sources(extents)),
-            tuple(np.dtype(value.dtype) for value in plan.outputs),
+            tuple(self._output_types),
             otherwise,
         )

@@ -95,7 +95,34 @@ static PyObject *bind(PyObject *module, PyObject *arguments) {
   return PyCFunction_New(&call_method, arguments);
 }
 
-static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL}, {NULL}};
+/* run(function, kernels, release_gil, lengths, arrays) calls a program on lists of lengths and
+   arrays that are already checked, and gives its status. */
+static PyObject *run(PyObject *module, PyObject *arguments) {
+  long long function, kernels;
+  int release_gil;
+  PyObject *numbers, *values;
+  if (!PyArg_ParseTuple(arguments, "LLpO!O!", &function, &kernels, &release_gil, &PyList_Type,
+                        &numbers, &PyList_Type, &values))
+    return NULL;
+  int64_t lengths[PyList_GET_SIZE(numbers) + 1];
+  void *arrays[PyList_GET_SIZE(values) + 1];
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(numbers); i++)
+    lengths[i] = PyLong_AsLongLong(PyList_GET_ITEM(numbers, i));
+  if (PyErr_Occurred()) return NULL;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values); i++) {
+    PyObject *value = PyList_GET_ITEM(values, i);
+    if (!PyArray_Check(value) || !PyArray_ISCARRAY_RO((PyArrayObject *)value))
+      return PyErr_Format(PyExc_TypeError, "Value %zd is not a C-contiguous array.", i);
+    arrays[i] = PyArray_DATA((PyArrayObject *)value);
+  }
+  PyThreadState *thread = release_gil ? PyEval_SaveThread() : NULL;
+  const int failed = ((Program)function)((const void *)kernels, lengths, arrays);
+  if (thread) PyEval_RestoreThread(thread);
+  return PyLong_FromLong(failed);
+}
+
+static PyMethodDef methods[] = {
+    {"bind", bind, METH_VARARGS, NULL}, {"run", run, METH_VARARGS, NULL}, {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fluidrl_bridge", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit_fluidrl_bridge(void) {
