@@ -147,6 +147,11 @@ def joined(*parts: Array) -> tuple[Array, Array]:
     return runs(firsts.T.reshape(-1), pieces.T.reshape(-1)), checked_lengths(pieces.sum(0))
 
 
+def appended(*parts: Array) -> tuple[Array, Array]:
+    lengths = np.concatenate(parts)
+    return owners(lengths), lengths
+
+
 def repeated_rows(times: Array, rows: int) -> Array:
     require_count(len(times), rows, "rows to repeat")
     return owners(times)

@@ -43,7 +43,7 @@ def expected(name):
 
 
 def agent_for(old, name):
-    return old.Agent(old.Deep() if name.startswith("deep") else old.Seeing())
+    return old.Agent({"d": old.Deep, "s": old.Seeing, "r": old.Reading}[name[0]]())
 
 
 def assert_refused(agent, path, message):
@@ -67,6 +67,13 @@ def test_restores_whatever_was_built_before(old, name, layers_before):
     agent.restore(str(SAMPLES / name))
     np.testing.assert_array_equal(agent.weights(), expected(name)["weights"])
     np.testing.assert_allclose(agent.predict(), expected(name)["values"], atol=1e-4)
+
+
+def test_recurrent_layers_restore(old):
+    agent = [agent_for(old, "reading") for _ in range(2)][-1]
+    agent.restore(SAMPLES / "reading.ckpt")
+    np.testing.assert_array_equal(agent.weights(), expected("reading.ckpt")["weights"])
+    np.testing.assert_allclose(agent.predict(), expected("reading.ckpt")["values"], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["deep-weights", "seeing-weights"])

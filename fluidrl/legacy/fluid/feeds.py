@@ -15,6 +15,7 @@ from fluidrl.legacy.fluid.broadcasting import PAIRS_ROWS, warn
 from fluidrl.legacy.fluid.framework import default_main_program
 from fluidrl.runtime import LoDTensor
 from fluidrl.runtime.feeds import as_feed
+from fluidrl.runtime.lod_tensor import as_ragged_feed
 
 _BROADCASTING = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "power")
 
@@ -53,8 +54,19 @@ def loosened(program: Program, feed: Mapping[str, Any]) -> dict[str, Any]:
         if array.size == 1 or array.ndim < declared.ndim:
             single.append(name)
     if single and all(array.ndim == program.feeds[name].ndim for name, array in arrays.items()):
-        _repeat_over_the_batch(program, arrays, single)
+        _repeat_over_the_batch(program, arrays, single, _ragged_lengths(program, ragged))
     return arrays | ragged
+
+
+def _ragged_lengths(program: Program, feed: Mapping[str, Any]) -> dict[FeedAxis, int]:
+    """The numbers of rows and of sequences."""
+    found = {}
+    for name, value in feed.items():
+        rows, lengths = as_ragged_feed(program.feeds[name], value)
+        found[FeedAxis(name, 0)], lod = len(rows), program.lod(program.feeds[name])
+        if lod and lengths is not None:
+            found.update(dict.fromkeys(feed_axes(lod.count), len(lengths)))
+    return found
 
 
 def _with_declared_rows(declared: Variable, value: Any) -> Any:
@@ -76,14 +88,15 @@ def _refuse_if_rows_are_paired(program: Program, declared: Variable, array: np.n
 
 
 def _repeat_over_the_batch(
-    program: Program, arrays: dict[str, np.ndarray], single: list[str]
+    program: Program, arrays: dict[str, np.ndarray], single: list[str], known: dict[FeedAxis, int]
 ) -> None:
     """One value, such as a coefficient declared with shape=[], stands for every row it meets."""
     lengths = {FeedAxis(k, i): n for k, array in arrays.items() for i, n in enumerate(array.shape)}
+    lengths |= known
     pairs = [pair for op in program.ops if op.kind in _BROADCASTING for pair in op.equal_sizes]
     for own, other in [*pairs, *((right, left) for left, right in reversed(pairs))]:
         axis = as_feed_axis(own)
-        if axis and axis.feed in single and all(known in lengths for known in feed_axes(other)):
+        if axis and axis.feed in single and all(needed in lengths for needed in feed_axes(other)):
             rows = evaluate(other, lengths)
             if axis.axis == 0 and lengths[axis] == 1 < rows:
                 arrays[axis.feed], lengths[axis] = np.repeat(arrays[axis.feed], rows, 0), rows

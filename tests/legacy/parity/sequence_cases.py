@@ -39,7 +39,7 @@ lod_reset(y, target_lod=[0, 5, 8]); lod_reset(sequence_expand(h, x), x)
 lod_reset(y, assign(np.array([0, 1, 1, 8], "int32"))); sequence_enumerate(ids, 3, 9)
 sequence_scatter(wide, ids, score)
 fill_constant_batch_size_like(x, [-1, 2], "float32", 3); concat([x, score], 1) * score
-reduce_sum(x, 1, True); reduce_mean(x); softmax(x); one_hot(ids, 6)
+concat([x, y]); reduce_sum(x, 1, True); reduce_mean(x); softmax(x); one_hot(ids, 6)
 """
 WEIGHTED = """
 dynamic_gru(x, 2); dynamic_gru(x, 2, is_reverse=True, h_0=h, origin_mode=True)
@@ -204,6 +204,18 @@ def choosing_loop():
     return run({"picks result": picks, "scores result": scores, "summary": summary})
 
 
+def undeclared_lengths():
+    """The lengths come with the feed, and one coefficient serves all rows."""
+    scaled = L.data("rows", [2]) * L.data("scale", [1])
+    rnn = L.DynamicRNN()
+    with rnn.block():
+        rnn.output(rnn.step_input(scaled) * 2)
+    feed = {"rows": fluid.create_lod_tensor(values("rows", [5, 2]), [[2, 3]], PLACE)}
+    feed["scale"] = np.array([[3]], "float32")
+    (result,) = fluid.Executor(PLACE).run(feed=feed, fetch_list=[rnn()], return_numpy=False)
+    return {"rows": np.array(result), "lod": np.array(result.lod())}
+
+
 def feeder():
     ids = L.data("words", [1], dtype="int64", lod_level=1)
     label = L.data("label", [1], dtype="int64")
@@ -222,3 +234,4 @@ def feeder():
 
 
 CASES = [sequence_ops, sequence_weights, attending_loop, static_loop, choosing_loop, feeder]
+CASES += [undeclared_lengths]

@@ -47,6 +47,22 @@ class Seeing(parl.Model):
         return self.head(self.dense(out))
 
 
+class Reading(parl.Model):
+    """Recurrent layers, on the rows of four observations cut into four sequences."""
+
+    shape = (3, 2)
+
+    def __init__(self):
+        self.project, self.gru = layers.fc(size=12), layers.dynamic_gru(size=4)
+        self.back, self.lstm = layers.dynamic_gru(4, is_reverse=True), layers.dynamic_lstm(size=8)
+
+    def value(self, obs):
+        rows = layers.lod_reset(layers.reshape(obs, [-1, 2]), target_lod=[0, 1, 5, 7, 12])
+        rows = self.project(rows)
+        hidden, _ = self.lstm(layers.concat([self.gru(rows), self.back(rows)], axis=1))
+        return layers.sequence_pool(hidden, "sum")
+
+
 class Agent(parl.Agent):
     def __init__(self, model):
         self.shape = list(model.shape)
@@ -131,6 +147,8 @@ def record(folder):
             Deep(depth=6)
             with fluid.program_guard(fluid.Program(), fluid.Program()):
                 keep("deep-built-later.ckpt", Deep())
+        with fluid.unique_name.guard(), fluid.program_guard(fluid.Program(), fluid.Program()):
+            keep("reading.ckpt", Reading())
     else:
         for name, model, per_weight in [
             ("deep-programs", Deep, False),

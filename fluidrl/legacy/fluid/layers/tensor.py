@@ -10,8 +10,9 @@ import numpy as np
 
 from fluidrl import layers
 from fluidrl.errors import BuildError
-from fluidrl.graph import Parameter, Variable, ops
+from fluidrl.graph import Parameter, Variable, current_program, ops, tables
 from fluidrl.graph.dtypes import dtype_name
+from fluidrl.graph.ragged import Lod, table
 from fluidrl.graph.sizes import Size, product, total
 from fluidrl.layers.activations import activation
 from fluidrl.legacy.fluid.broadcasting import pinned
@@ -118,7 +119,13 @@ def concat(input: Sequence[Any], axis: int = 0) -> Variable:
     parts = [ops.as_variable(x) for x in (input if isinstance(input, Sequence) else [input])]
     if len({part.ndim for part in parts}) == 1:
         parts = pinned(parts, ops.as_axis(axis, parts[0].ndim, "concat"))
-    return layers.concat(parts, axis)
+    result, lods = layers.concat(parts, axis), [current_program().lod(part) for part in parts]
+    if axis % result.ndim or not all(lods):
+        return result
+    # Batches of sequences, one after another, are a batch of sequences.
+    given = [lod.lengths for lod in lods if lod]
+    owners, lengths = table("concat", tables.appended, given, (-1,), (-1,))
+    return Lod(lengths, owners).adopt(result)
 
 
 def stack(x: Sequence[Any], axis: int = 0) -> Variable:
