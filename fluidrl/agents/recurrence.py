@@ -16,7 +16,8 @@ from fluidrl.models.networks import CELLS
 _LONGEST_SEQUENCE = 256
 
 
-def _cell_name(value: Any) -> Any:
+def cell_name(value: Any) -> Any:
+    """The usual spelling of a value given for `recurrent`."""
     if isinstance(value, bool):
         return "gru" if value else "none"
     return value.strip().lower() if isinstance(value, str) else value
@@ -34,12 +35,12 @@ class RecurrentSettings(Settings):
     sequence_length: int = setting(16, least=2, most=_LONGEST_SEQUENCE)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "recurrent", _cell_name(self.recurrent))
+        object.__setattr__(self, "recurrent", cell_name(self.recurrent))
         super().__post_init__()
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
-        remembers = _cell_name(mapping.get("recurrent", False)) != "none"
+        remembers = cell_name(mapping.get("recurrent", False)) != "none"
         return super().from_mapping({**cls.recurrent_defaults, **mapping} if remembers else mapping)
 
     @property
