@@ -20,7 +20,7 @@ SMALL = {"recurrent": True, "recurrent_size": 3, "sequence_length": 3, "batch_si
 PPO = {**SMALL, "num_envs": 2, "rollout_steps": 7, "epochs": 2}
 DQN = {**SMALL, "burn_in": 2, "learning_starts": 0, "buffer_size": 30, "train_every": 4}
 # Too small to change a float32 weight.
-FROZEN = {"learning_rate": 1e-30, "normalize_observations": False}
+FROZEN = {"learning_rate": 1e-30, "normalize_observations": False, "normalize_rewards": False}
 PICK, PICKS = spaces.Discrete(4, start=2), spaces.MultiDiscrete([2, 3])
 PUSH = spaces.Box(0.1, 0.3, (2,))
 SEEN = spaces.Dict(screen=SCREEN, rest=NESTED)
@@ -144,7 +144,7 @@ def replayed(agent, episodes, program, value):
 
 def test_ppo_bootstraps_from_the_state_of_the_episode_that_was_cut():
     episodes = []
-    settings = {**PPO, **FROZEN, "gae_lambda": 0, "normalize_rewards": False, "epochs": 1}
+    settings = {**PPO, **FROZEN, "gae_lambda": 0, "epochs": 1}
     source = vector_of(lambda: Logged(episodes), AutoresetMode.NEXT_STEP)
     trainer = start("ppo", source, **settings)
     agent, updates = trainer.agent, watch_updates(trainer)

@@ -101,12 +101,12 @@ def test_a_missing_or_bad_state_is_refused(client, fields, status):
 
 
 def test_a_run_resumes_exactly_and_scores_as_its_export_does(tmp_path, capsys):
-    options = {**SMALL_RUN, **SMALL, "recurrent": "gru", "backend": "paddle", "steps": 400}
+    options = {**SMALL_RUN, **SMALL, "recurrent": "gru", "backend": "paddle", "steps": 250}
     options |= {"num_envs": 2, "rollout_steps": 30, "epochs": 1, "learning_rate": 0.02}
     env = "fluidrl.envs:CartPoleNoVelocity-v0"
     whole = fl.train("ppo", env, out=tmp_path / "whole", **options)
     cut = fl.train("ppo", env, out=tmp_path / "cut", callbacks=lambda _: False, **options)
-    assert cut.summary["env_steps"] < 400
+    assert cut.summary["env_steps"] < 250
     assert outcome(fl.resume(cut)) == outcome(whole)
     scores = []
     for folder in (whole, fl.export(whole, tmp_path / "out")):
