@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from fluidrl.agents.recurrence import cell_name
 from fluidrl.agents.registry import ALGORITHMS, agent_type
 from fluidrl.agents.settings import Settings
 from fluidrl.errors import SettingsError, nearest_match
@@ -153,6 +154,8 @@ def with_presets(layer: Mapping[str, Any], env_id: str, skip: Iterable[str] = ()
         return dict(layer)
     algorithm = _algorithm_of(layer)
     files = [algorithm, f"{algorithm}.actors"] if layer.get("actors") else [algorithm]
+    if cell_name(layer["settings"].get("recurrent", False)) != "none":
+        files.append(f"{algorithm}.recurrent")
     presets = [
         arrange({key: value for key, value in table.items() if key not in skip})
         for file in files

@@ -15,6 +15,7 @@ from fluidrl import layers
 from fluidrl.agents import agent_type
 from fluidrl.errors import BuildError, FeedError, SettingsError
 from fluidrl.experience import run_episodes
+from fluidrl.training.config import arrange, build_config, with_presets
 
 SMALL = {"recurrent": True, "recurrent_size": 3, "sequence_length": 3, "batch_size": 6}
 PPO = {**SMALL, "num_envs": 2, "rollout_steps": 7, "epochs": 2}
@@ -314,6 +315,12 @@ def test_the_setting_takes_a_name_or_a_switch():
     assert found[2] == kind() and found[0].normalize_observations
     chosen = kind.from_mapping({"recurrent": True, "normalize_observations": False})
     assert not chosen.normalize_observations
+
+
+@pytest.mark.parametrize(("cell", "steps"), [(True, 256), ("lstm", 256), (False, 32), ("None", 32)])
+def test_a_memory_can_have_a_preset_of_its_own(cell, steps):
+    layer = with_presets(arrange({"algorithm": "ppo", "recurrent": cell}), "CartPole-v1")
+    assert build_config(layer).settings.rollout_steps == steps
 
 
 @slow
