@@ -48,6 +48,7 @@ ALGORITHMS: dict[str, Entry] = {
     "sac": Entry("ddpg:SACAgent", "Soft actor-critic with a learned entropy weight"),
     "ensemble-ddpg": Entry("ddpg:EnsembleDDPGAgent", "DDPG learners whose critics vote"),
     "maddpg": Entry("maddpg:MADDPGAgent", "Multi-agent DDPG, for PettingZoo parallel environments"),
+    "simple": Entry("world.simple:SimPLeAgent", "PPO inside a learned world model, after SimPLe"),
 }
 
 

@@ -16,3 +16,4 @@ gym.register(
     "fluidrl.envs.channels.environment:ChannelAllocation",
     max_episode_steps=10_000,
 )
+gym.register("FallingBlock-v0", "fluidrl.envs.falling_block:FallingBlock")

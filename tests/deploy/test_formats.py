@@ -38,6 +38,8 @@ def agent_cases():
     for name, entry in ALGORITHMS.items():
         kind = entry.agent_type
         options = [(seen, PICK), (NESTED, PICKS), (spaces.Tuple([VECTOR, SCREEN]), PUSH)]
+        if name == "simple":
+            options = [(SCREEN, actions) for _, actions in options]
         for observed, actions in [*options, (TEAM, TEAM_ACTIONS)]:
             if kind.handles(actions, False):
                 masked = actions in (PICK, PICKS) and kind.supports_masks

@@ -9,7 +9,7 @@ from program_support import run
 import fluidrl as fl
 from fluidrl import layers
 from fluidrl.errors import BuildError, IndexRangeError
-from fluidrl.layers.bits import binarize, bit_to_int, int_to_bit
+from fluidrl.layers import binarize, bit_to_int, int_to_bit
 
 
 @functools.cache

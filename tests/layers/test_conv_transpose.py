@@ -8,7 +8,7 @@ from program_support import assert_close, normal, run
 import fluidrl as fl
 from fluidrl import layers
 from fluidrl.errors import BuildError
-from fluidrl.layers.images import conv2d_transpose
+from fluidrl.layers import conv2d_transpose
 
 
 def pairs(least, most):
