@@ -39,7 +39,7 @@ class ShortRolloutSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class A2CSettings(ShortRolloutSettings, AverageRewardSettings):
-    pass
+    """A3C and IMPALA have all of these but the average reward."""
 
 
 class ActorCriticTrainer(OnPolicyTrainer):

@@ -17,6 +17,8 @@ from fluidrl.envs.channels.traffic import Traffic
 from fluidrl.errors import FluidError, SettingsError
 
 Observation = dict[str, Any]
+# Its time and cell, the cell that the call moves to, and the call's end there.
+_Departure = tuple[float, int, int, float]
 
 
 class Event(enum.IntEnum):
@@ -76,6 +78,11 @@ class ChannelAllocation(gym.Env):
     """
 
     action_space: _AllowedActions
+    # The present event, and how its call leaves the cell, now or later.
+    _event: int
+    _cell: int
+    _time: float
+    _departure: _Departure
 
     def __init__(self, render_mode: None = None, **settings: Any) -> None:
         if render_mode is not None:
@@ -105,9 +112,9 @@ class ChannelAllocation(gym.Env):
         self.occupancy = Occupancy(self.grid)
         self._traffic = Traffic(self.grid, self.np_random)
         self._next_call = self._traffic.next_call()
-        # A heap of (time, cell, destination, end there). It holds no channels: whichever one the
-        # agent frees, the call that was on it takes over the channel of the call that left.
-        self._departures: list[tuple[float, int, int, float]] = []
+        # A heap. It holds no channels: whichever one the agent frees, the call that was on it
+        # takes over the channel of the call that left.
+        self._departures: list[_Departure] = []
         self._seen, self._blocked = [0] * len(Event), [0] * len(Event)
         self._take_next_event()
         return self._observe()
@@ -138,7 +145,6 @@ class ChannelAllocation(gym.Env):
         return observation, float(self.occupancy.calls), False, False, info
 
     def _take_next_event(self) -> None:
-        """`_departure` is how the event's call leaves its cell, now or later."""
         start, cell, end, destination, last_end = self._next_call
         if self._departures and self._departures[0][0] <= start:
             self._event, self._departure = _DEPARTURE, heapq.heappop(self._departures)

@@ -135,7 +135,9 @@ def simulate(
     switches = _with_defaults(agent, switches or {})
     check_number("events", events, 1, 10**12, whole=True)
     check_number("seed", seed, 0, 2**63 - 1, whole=True)
-    env = ChannelAllocation(**settings | ({"may_refuse": True} if agent == "fixed" else {}))
+    if agent == "fixed":
+        settings["may_refuse"] = True
+    env = ChannelAllocation(**settings)
     advance = _start(agent, env, int(events), int(seed), switches)
 
     def readings() -> Iterator[Blocking]:
