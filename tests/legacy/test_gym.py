@@ -149,3 +149,41 @@ def test_gymnasiums_atari_preparation_and_statistics():
     env = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(CartPoleEnv(), 3))
     env.reset()
     assert [env.step(0)[3] for _ in range(3)][-1]["episode"]["r"] == env.return_queue[0] == 3
+
+
+def play_monitored(folder, **options):
+    env = gym.wrappers.Monitor(gym.make("CartPole-v0"), folder, **options)
+    env.seed(0)
+    for _ in range(2):
+        env.reset()
+        while not env.step(0)[2]:
+            pass
+    env.reset()
+    env.step(0)
+    env.close()
+    return env
+
+
+def test_monitor_counts_as_gym_did_and_keeps_earlier_files(tmp_path):
+    for _ in range(2):
+        env = play_monitored(tmp_path, video_callable=False, force=True, uid="same")
+    # Recorded on Gym 0.18.
+    assert (env.get_episode_lengths(), env.get_total_steps(), env.episode_id) == ([9, 10], 20, 3)
+    stats = [json.loads(path.read_text()) for path in tmp_path.iterdir()]
+    assert [entry["episode_rewards"] for entry in stats] == [[9.0, 10.0]] * 2
+
+
+def test_monitor_films_the_chosen_episodes(tmp_path, no_display):
+    imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
+    play_monitored(tmp_path, video_callable=lambda episode: episode == 1)
+    (video,) = tmp_path.glob("*.mp4")
+    assert video.name.endswith(".video000001.mp4")
+    assert imageio_ffmpeg.count_frames_and_secs(video)[0] == 11
+
+
+def test_monitor_goes_on_without_the_video_extra(tmp_path, no_display, monkeypatch):
+    monkeypatch.setitem(window.sys.modules, "imageio_ffmpeg", None)
+    with pytest.warns(UserWarning, match="no video.*'video' extra") as caught:
+        env = play_monitored(tmp_path)
+    assert sum("no video" in str(warning.message) for warning in caught) == 1
+    assert env.get_episode_lengths() == [9, 10] and not list(tmp_path.glob("*.mp4"))

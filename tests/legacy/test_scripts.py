@@ -85,7 +85,7 @@ def test_an_unsupported_name_is_named_with_the_way_forward(tmp_path):
     source = """
         import gym, parl
         for line in (
-            "gym.wrappers.Monitor", "from gym.wrappers import Monitor", "from parl import nothing",
+            "gym.wrappers.Nothing", "from gym.wrappers import Nothing", "from parl import nothing",
             "import parl.utils.nothing", "from paddle.fluid.io import save",
         ):
             try:
@@ -94,7 +94,7 @@ def test_an_unsupported_name_is_named_with_the_way_forward(tmp_path):
                 print(error)
         assert not hasattr(parl, "nothing")
     """
-    names = ["gym.wrappers.Monitor"] * 2 + ["parl.nothing", "utils.nothing", "fluid.io.save"]
+    names = ["gym.wrappers.Nothing"] * 2 + ["parl.nothing", "utils.nothing", "fluid.io.save"]
     for name, line in zip(names, run(tmp_path, source, *LEGACY), strict=True):
         assert f"{name} is not supported" in line and "docs/migration.md" in line
 

@@ -11,6 +11,7 @@ from gymnasium import wrappers as modern
 
 from fluidrl.legacy.gym.adapters import TRUNCATED, ToGymnasium, old_step
 from fluidrl.legacy.gym.core import Step, Wrapper
+from fluidrl.legacy.gym.monitor import Monitor as Monitor
 from fluidrl.legacy.gym.spaces import from_gymnasium
 from fluidrl.legacy.gym.utils import seeding
 from fluidrl.legacy.importer import answer_to_submodules
@@ -141,9 +142,6 @@ class TransformReward(_Modern):
 answer_to_submodules(
     __name__, "time_limit", "atari_preprocessing", "clip_action", "filter_observation",
     "flatten_observation", "frame_stack", "gray_scale_observation", "record_episode_statistics",
-    "rescale_action", "resize_observation", "transform_observation", "transform_reward",
+    "rescale_action", "resize_observation", "transform_observation", "transform_reward", "monitor",
 )  # fmt: skip
-__getattr__ = unsupported_names(
-    __name__,
-    {"Monitor": "Use RecordEpisodeStatistics for returns, and render('rgb_array') for frames."},
-)
+__getattr__ = unsupported_names(__name__)
