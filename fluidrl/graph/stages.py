@@ -131,6 +131,13 @@ def in_stages(
     return work
 
 
+def demands(program: Program, results: Sequence[Variable]) -> set[Op]:
+    """The ops of a whole run that take a feed, draw noise, or can refuse their input."""
+    stored = () if program.for_test else program.writes.values()
+    ops = _live(program, [*results, *stored], ())
+    return {op for op in ops if _is_on_host(op) or op.equal_sizes or op.kind == "checked_index"}
+
+
 def _is_on_host(op: Op) -> bool:
     return op.kind in _MADE_BY_RUNTIME
 

@@ -144,12 +144,19 @@ def _runner_for(program: Any, fetch_list: Any, backend: str) -> Runner | StagedR
         fetches = [program.variable(item) for item in fetch_list]
         runner = program.compiled.get((backend, *fetches))
         if runner is None and program.is_staged:
-            runner = StagedRunner(program, fetches, backend, lambda x: _new_runner(x, backend))
+            runner = _staged_runner(program, fetches, backend)
         elif runner is None:
             plan = Plan(program, fetches)
             runner = _part_of_compiled(plan, backend) or _new_runner(plan, backend)
         program.compiled[backend, *fetches] = program.compiled[backend, *fetch_list] = runner
         return runner
+
+
+def _staged_runner(program: Program, fetches: list[Any], backend: str) -> StagedRunner:
+    for (its_backend, *_), runner in program.compiled.items():
+        if its_backend == backend and (part := runner.part(fetches)):
+            return part
+    return StagedRunner(program, fetches, backend, lambda plan: _new_runner(plan, backend))
 
 
 def _new_runner(plan: Plan, backend: str) -> Runner:

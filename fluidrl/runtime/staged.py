@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from fluidrl.graph import Parameter, Program, Variable
 from fluidrl.graph.plan import Plan
 from fluidrl.graph.program import Op
 from fluidrl.graph.sizes import FeedAxis, evaluate
-from fluidrl.graph.stages import Stage, in_stages, paired_lengths
+from fluidrl.graph.stages import Stage, demands, in_stages, paired_lengths
 from fluidrl.runtime.feeds import Extents, as_feed, check_index, check_shape, known_feeds
 from fluidrl.runtime.lod_tensor import as_ragged_feed
 from fluidrl.runtime.loops import LoopBackward, LoopForward
@@ -134,7 +135,7 @@ class StagedRunner:
     def __init__(
         self, program: Program, fetches: Sequence[Variable], backend: str, new_runner: NewRunner
     ) -> None:
-        self.program, self.fetches = program, list(fetches)
+        self.program = program
         self.backend = "paddle" if backend == "paddle" else "native"
         self.fallback_reason: str | None = None
 
@@ -151,6 +152,19 @@ class StagedRunner:
         self._lengths = {x.op.inputs[0]: x for x in made if x.op.kind == "lengths"}
         self._measures = measures_of([*self._feeds, *self._lengths.values()], program)
         self._ragged = {feed for feed in program.feeds.values() if program.lod(feed)}
+        self._select(fetches)
+
+    def part(self, fetches: Sequence[Variable]) -> StagedRunner | None:
+        """A runner for some of these fetches, if they take the same inputs and checks."""
+        covers = set(fetches) <= set(self.fetches)
+        if not covers or demands(self.program, fetches) != demands(self.program, self.fetches):
+            return None
+        twin = copy.copy(self)
+        twin._select(fetches)
+        return twin
+
+    def _select(self, fetches: Sequence[Variable]) -> None:
+        self.fetches = list(fetches)
         computed = {value for stage in self._routine.stages for value in stage.fetches}
         last = {value: index for index, value in enumerate(fetches) if value in computed}
         self._is_fresh = [last.get(value) == index for index, value in enumerate(fetches)]

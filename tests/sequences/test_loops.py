@@ -98,6 +98,26 @@ def test_gradients_match_finite_differences(built, backend):
     assert_finite_differences(program, batch([(2, 3), (0, 1), (4, 2), (3, 0)]), loss, gradients)
 
 
+def test_gradients_of_values_that_enter_a_loop_in_several_ways():
+    matrix = weight(W, "float64")
+    with fl.program_guard(fl.Program()) as program:
+        x, rnn = ragged(dtype="float64"), L.DynamicRNN()
+        squashed, mean = L.tanh(matrix), L.reduce_mean(x, 0, keep_dim=True)
+        with rnn.block():
+            row, again, whole = rnn.step_input(x), rnn.step_input(x), rnn.static_input(x)
+            last, before = (rnn.memory(L.sequence_pool(x, kind)) for kind in ("sum", "max"))
+            new = row @ matrix + again @ squashed + last * before + mean + matrix[0]
+            rnn.update_memory(last, row)
+            rnn.update_memory(before, last)
+            rnn.output(new, new, row, L.sequence_last_step(whole))
+        loss = wiggle([*rnn(), x])
+        gradients = dict(zip(["x", matrix], fl.gradients(loss, [x, matrix]), strict=True))
+        with pytest.raises(BuildError, match="Gradients of gradients"):
+            fl.gradients(gradients["x"] * x, matrix)
+    feed = {"x": batch([(2, 0), (4, 0), (0, 0), (3, 0)])["x"]}
+    assert_finite_differences(program, feed, loss, gradients, backend="paddle")
+
+
 def test_a_poisoned_sequence_reaches_no_neighbour(built, backend):
     feed = batch([(2, 3), (3, 1), (4, 2)])
     clean = check_by_hand(built, feed)
@@ -109,8 +129,10 @@ def test_a_poisoned_sequence_reaches_no_neighbour(built, backend):
 def test_lengths_never_compile_again(tmp_path, monkeypatch):
     monkeypatch.setenv("FLUIDRL_CACHE", str(tmp_path))
     with fl.program_guard(fl.Program()) as program:
-        last = L.sequence_last_step(running_sums(ragged()))
-    assert fl.compile(program, [last], "native").backend == "native"
+        sums = running_sums(ragged())
+        last = L.sequence_last_step(sums)
+        twice = last + last
+    assert fl.compile(program, [twice, last], "native").backend == "native"
     compiled = sorted(tmp_path.iterdir())
     for lengths in ([1], [0, 3000, 17], range(40)):
         feed = sequences(lengths)
