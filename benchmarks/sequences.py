@@ -44,10 +44,12 @@ def milliseconds(encoder):
     for lengths in random.randint(1, LONGEST + 1, (UPDATES + 1, BATCH)).tolist():
         ids = random.randint(500, size=(sum(lengths), 1)).astype("int64")
         feeds.append({"words": fluid.create_lod_tensor(ids, [lengths], place)})
-    executor.run(program, feeds.pop(), [loss], use_program_cache=True)
+    # On the original stack, a DynamicRNN fails in a cached program.
+    cached = encoder is not dynamic_rnn
+    executor.run(program, feeds.pop(), [loss], use_program_cache=cached)
     start = time.process_time()
     for feed in feeds:
-        executor.run(program, feed, [loss], use_program_cache=True)
+        executor.run(program, feed, [loss], use_program_cache=cached)
     return (time.process_time() - start) / UPDATES * 1000
 
 
