@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fluidrl.models.model import Model
     from fluidrl.runtime import Executor, LoDTensor, compile, create_lod_tensor
     from fluidrl.training import evaluate, export, list_algorithms, load_agent, plot, resume, train
+    from fluidrl.training.click_logs import read_click_log
+    from fluidrl.training.slates import SlateRecommender
 
 __version__ = "0.1.0"
 
@@ -34,6 +36,7 @@ __all__ = [
     "Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed",
     "Executor", "compile", "LoDTensor", "create_lod_tensor",
     "train", "resume", "evaluate", "load_agent", "plot", "export", "list_algorithms", "load_policy",
+    "SlateRecommender", "read_click_log",
     "agents", "algorithms", "errors", "experience", "layers", "models",
     "clip", "initializer", "optimizer", "regularizer",
 ]  # fmt: skip
@@ -48,6 +51,8 @@ _HOMES = {
     "Algorithm": "algorithms.algorithm",
     "Agent": "agents.agent",
     "load_policy": "deploy",
+    "SlateRecommender": "training.slates",
+    "read_click_log": "training.click_logs",
     **dict.fromkeys(("Executor", "compile", "LoDTensor", "create_lod_tensor"), "runtime"),
     **dict.fromkeys(
         ("Program", "program_guard", "Variable", "Parameter", "ParamAttr", "gradients", "seed"),
