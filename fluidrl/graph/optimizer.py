@@ -177,14 +177,18 @@ class Adam(Optimizer):
         self.epsilon = _amount("epsilon", epsilon)
 
     def step(self, weight: Parameter, gradient: Variable, rate: Variable) -> Variable:
-        counter = self.state(weight, "steps", like=_COUNTER)
-        steps = ops.cast(ops.write(counter, counter + 1), "float64")
+        steps = self.count_step(weight)
         correction = ops.unary("sqrt", 1.0 - self.beta2**steps)
         scale = ops.cast(rate * correction / (1.0 - self.beta1**steps), weight.dtype)
         epsilon = self.scaled_epsilon(ops.cast(correction, weight.dtype))
         mean = self._average(weight, "moment1", self.beta1, gradient)
         square = self._average(weight, "moment2", self.beta2, gradient * gradient)
         return scale * mean / (ops.unary("sqrt", square) + epsilon)
+
+    def count_step(self, weight: Parameter) -> Variable:
+        """The number of this step, from 1."""
+        counter = self.state(weight, "steps", like=_COUNTER)
+        return ops.cast(ops.write(counter, counter + 1), "float64")
 
     def scaled_epsilon(self, correction: Variable) -> Variable | float:
         """What is added to the uncorrected √v."""

@@ -15,6 +15,7 @@ from fluidrl.legacy.checkpoints.names import Name, Numbering, name_of
 from fluidrl.legacy.checkpoints.records import Record
 from fluidrl.legacy.fluid import optimizer
 from fluidrl.legacy.fluid.framework import Program
+from fluidrl.legacy.fluid.optimizer import Adamax
 from fluidrl.legacy.fluid.weights import Weight
 
 # The number of Adam steps to assume once the stored power of beta has underflowed.
@@ -76,7 +77,8 @@ def _state_entries(slot: OptimizerState, source: Any) -> Iterator[Entry]:
     assert isinstance(slot.owner, Weight)
     name = name_of(slot.owner)
     if slot.name == "steps" and source is not None:
-        yield from _powers_of_beta(name, slot, source.beta1, source.beta2)
+        betas = [source.beta1] if isinstance(source, Adamax) else [source.beta1, source.beta2]
+        yield from _powers_of_beta(name, slot, *betas)
     elif isinstance(source, optimizer.RMSProp):
         old_names = {"velocity": "momentum", "mean_gradient": "mean_grad"}
         yield _plain(name, slot, old_names.get(slot.name, slot.name))

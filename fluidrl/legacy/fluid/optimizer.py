@@ -124,10 +124,46 @@ class Adagrad(Optimizer):
         return rate * gradient / (ops.unary("sqrt", total) + self.epsilon)
 
 
+class Adamax(native.Adam, Optimizer):
+    def step(
+        self, weight: graph.Parameter, gradient: graph.Variable, rate: graph.Variable
+    ) -> graph.Variable:
+        scale = ops.cast(rate / (1.0 - self.beta1 ** self.count_step(weight)), weight.dtype)
+        mean = self._average(weight, "moment", self.beta1, gradient)
+        slot = self.state(weight, "inf_norm")
+        norm = ops.binary("maximum", abs(gradient), self.beta2 * slot + self.epsilon)
+        return scale * mean / ops.write(slot, norm)
+
+
+class Adadelta(Optimizer):
+    """As in fluid, the rate has no effect, and a step uses an average that already includes it."""
+
+    def __init__(
+        self, learning_rate: Rate, epsilon: float = 1e-6, rho: float = 0.95, **options: Any
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.epsilon, self.rho = epsilon, rho
+
+    def step(
+        self, weight: graph.Parameter, gradient: graph.Variable, rate: graph.Variable
+    ) -> graph.Variable:
+        square = self._average(weight, "_avg_squared_grad", self.rho, gradient * gradient)
+
+        def change(moved: Any) -> graph.Variable:
+            return ops.unary("sqrt", (moved + self.epsilon) / (square + self.epsilon)) * gradient
+
+        first = change(self.state(weight, "_avg_squared_update"))
+        return change(self._average(weight, "_avg_squared_update", self.rho, first * first))
+
+
 SGDOptimizer = SGD
 MomentumOptimizer = Momentum
 RMSPropOptimizer = RMSProp
 AdamOptimizer = Adam
 AdagradOptimizer = Adagrad
+AdamaxOptimizer = Adamax
+AdadeltaOptimizer = Adadelta
 
-__getattr__ = unsupported_names(__name__, otherwise="Use SGD, Momentum, Adagrad, RMSProp or Adam.")
+__getattr__ = unsupported_names(
+    __name__, otherwise="Use SGD, Momentum, Adagrad, Adadelta, RMSProp, Adam or Adamax."
+)

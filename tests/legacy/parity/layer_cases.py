@@ -28,6 +28,7 @@ hard_sigmoid(x); brelu(x, -1.0, 2.0); stanh(x); soft_relu(x); round(x); round(fl
 pow(p, 1.7); pow(x, 2); clip(x, -1.0, 0.5); clip_by_norm(x, 2.0); scale(x, 2.0, 1.0, False)
 softmax(x); softmax(cube, False, None, 1); log_softmax(x); l2_normalize(x, 1); cast(x, "int32")
 dropout(x, 0.3, is_test=True); dropout(x, 0.0); sums([x, y, p]); sum([x, y])
+hard_swish(2 * x); tanh_shrink(x)
 """
 ARITHMETIC = """
 elementwise_add(x, y, act="relu"); elementwise_sub(x, col); elementwise_mul(x, row, axis=0)
@@ -58,6 +59,7 @@ softmax_with_cross_entropy(x, softmax(y), True); huber_loss(col, y[:, :1], 0.5)
 sigmoid_cross_entropy_with_logits(x, p)
 Normal(x, p + 1).log_prob(y); Normal(x, p).entropy(); Normal(x, p).kl_divergence(Normal(y, p * p))
 Normal(x, p * 0).sample([1]); Uniform(x, x + p).entropy(); Uniform(x, x + p).log_prob(x + p / 2)
+Categorical(x).entropy(); Categorical(x).kl_divergence(Categorical(y))
 """
 SHAPES = """
 reshape(x, [-1, 3, 2]); reshape(cube, [0, -1]); reshape(x, shape(cube)); reshape(x, [2, 12])
@@ -76,7 +78,9 @@ gaussian_random([2, 3], mean=2.0, std=0.0); uniform_random(shape(x), min=1.0, ma
 gaussian_random_batch_size_like(x, [-1, 3], mean=2.0, std=0.0); sampling_id(one_hot(label, 6))
 uniform_random_batch_size_like(x, [-1, 3], min=1.0, max=1.000001)
 pool2d(image, 2, "max", 2); pool2d(image, 3, "avg", 2, 1); pool2d(image, global_pooling=True)
-pool2d(image, 2, "avg", 2, ceil_mode=True)
+pool2d(image, 2, "avg", 2, ceil_mode=True); adaptive_pool2d(image, [2, 3])
+adaptive_pool2d(image, 3, "avg"); pad2d(image[:, :1, :3], [1, 0, 2, 1], pad_value=0.5)
+pad2d(image[:, :1, :3], [2, 1, 0, 3], "reflect"); pad2d(image[:, :1, :3], [0, 2, 1, 1], "edge")
 """
 # fluid has no gradient for these, or for scatter a wrong one.
 NOT_DIFFERENTIATED = (
@@ -115,6 +119,7 @@ SGD(0.1); Momentum(0.1, 0.9); Momentum(0.1, 0.9, use_nesterov=True); Adam(0.1, e
 RMSProp(0.1); RMSProp(0.1, 0.9, 0.01, 0.5, True); Adagrad(0.1, initial_accumulator_value=0.2)
 SGD(0.1, regularization=fluid.regularizer.L2Decay(0.3), grad_clip=clip.GradientClipByValue(0.1))
 SGD(0.1, grad_clip=clip.GradientClipByNorm(0.2))
+Adamax(0.1, 0.8, 0.9, 0.01); Adadelta(0.1, 0.01, 0.9)
 """
 
 

@@ -1,8 +1,8 @@
 """`fluid.layers`: the native layers with their old arguments."""
 
 from fluidrl import layers as native
+from fluidrl.legacy.fluid.layers import images, nn, sequence_lod, tensor
 from fluidrl.legacy.fluid.layers import learning_rate_scheduler as schedules
-from fluidrl.legacy.fluid.layers import nn, sequence_lod, tensor
 from fluidrl.legacy.fluid.layers.binding import ADVICE, bound
 from fluidrl.legacy.fluid.layers.io import (
     create_py_reader_by_data,
@@ -11,7 +11,7 @@ from fluidrl.legacy.fluid.layers.io import (
     py_reader,
     read_file,
 )
-from fluidrl.legacy.fluid.layers.nn import Normal, Uniform
+from fluidrl.legacy.fluid.layers.nn import Categorical, Normal, Uniform
 from fluidrl.legacy.fluid.layers.recurrent import (
     dynamic_gru,
     dynamic_lstm,
@@ -59,6 +59,7 @@ __all__ = [
     "sequence_expand", "sequence_expand_as", "sequence_first_step", "sequence_last_step",
     "sequence_mask", "sequence_pad", "sequence_pool", "sequence_reshape", "sequence_reverse",
     "sequence_scatter", "sequence_slice", "sequence_softmax", "sequence_unpad", "conv2d_transpose",
+    "Categorical", "hard_swish", "tanh_shrink", "pad2d", "adaptive_pool2d",
 ]  # fmt: skip
 
 abs = bound(native.abs)
@@ -170,6 +171,12 @@ hard_sigmoid = bound(nn.hard_sigmoid)
 brelu = bound(nn.brelu)
 stanh = bound(nn.stanh)
 soft_relu = bound(nn.soft_relu)
+hard_swish = bound(nn.hard_swish)
+tanh_shrink = bound(nn.tanh_shrink)
+pad2d = bound(images.pad2d, "input paddings mode pad_value data_format name")
+adaptive_pool2d = bound(
+    images.adaptive_pool2d, "input pool_size pool_type require_index name", require_index=False
+)
 round = bound(native.round)
 softmax_with_cross_entropy = bound(
     nn.softmax_with_cross_entropy,

@@ -15,6 +15,7 @@ from fluidrl.layers.base import one_of
 from fluidrl.legacy.fluid import broadcasting
 from fluidrl.legacy.fluid.framework import in_program
 from fluidrl.legacy.fluid.layers.binding import bound, package_names
+from fluidrl.models import distributions
 
 _LARGEST = 3e38
 
@@ -129,6 +130,14 @@ def stanh(x: Any, scale_a: float = 0.67, scale_b: float = 1.7159) -> Variable:
     return scale_b * layers.tanh(scale_a * x)
 
 
+def hard_swish(x: Any, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0) -> Variable:
+    return x * ops.clip(x + offset, 0.0, threshold) / scale
+
+
+def tanh_shrink(x: Any) -> Variable:
+    return x - layers.tanh(x)
+
+
 def soft_relu(x: Any, threshold: float = 40.0) -> Variable:
     """fluid's gradient ignores the lower limit, and ends where the result reaches the upper one."""
     finite = ops.clip(x, -_LARGEST, _LARGEST)
@@ -143,6 +152,23 @@ class Normal(layers.Normal):
     log_prob = in_program(layers.Normal.log_prob)
     entropy = in_program(layers.Normal.entropy)
     kl_divergence = in_program(layers.Normal.kl_divergence)
+
+
+class Categorical:
+    """fluid's had these two methods only. Results keep the last axis, with length 1."""
+
+    @in_program
+    def __init__(self, logits: Any) -> None:
+        self.logits = ops.as_float(logits)
+        self._native = distributions.Categorical(self.logits)
+
+    @in_program
+    def entropy(self) -> Variable:
+        return ops.unsqueeze(self._native.entropy(), -1)
+
+    @in_program
+    def kl_divergence(self, other: Categorical) -> Variable:
+        return ops.unsqueeze(self._native.kl(other._native), -1)
 
 
 class Uniform:
