@@ -43,11 +43,11 @@ PPO = {
     "hidden_sizes": [128],
     "activation": "relu",
     "shared_torso": True,
-    "learning_rate": 2e-3,
+    "learning_rate": 1e-3,
     "anneal_learning_rate": True,
-    "entropy_weight": 0.01,
+    "entropy_weight": 0.03,
     "rollout_steps": 50,
-    "epochs": 4,
+    "gae_lambda": 0.8,
 }
 AGENTS = {
     "`simple`": ("simple", {}),

@@ -30,7 +30,7 @@ def picture(frame):
 def draw(agent, path, seed, frames=200):
     """Real play on the left. On the right, what the model makes of the same actions.
 
-    The model is shown the real frames only as often as in training: once a rollout.
+    As in training, the model starts again from real frames after a rollout, or when a game ends.
     """
     settings = agent.settings
     real = record_steps(ENV, frames, agent.predict, frame_stack=settings.frame_stack, seed=seed)
@@ -39,9 +39,9 @@ def draw(agent, path, seed, frames=200):
         for row in range(frames):
             if age == 0:
                 imagined = real.observations[[row]]
-            imagined = agent.world.predict(imagined, real.actions[[row]]).next_observations
+            imagined, _, lost = agent.world.predict(imagined, real.actions[[row]])
             add(np.hstack([picture(real.next_observations[row, -1]), picture(imagined[0, -1])]))
-            age = 0 if real.ended[row] else (age + 1) % settings.rollout_steps
+            age = 0 if real.ended[row] or lost[0] else (age + 1) % settings.rollout_steps
 
 
 def main():

@@ -40,12 +40,14 @@ def unsupported_cause(space: Space) -> str | None:
 
 
 def frame_space(space: Space, frame_stack: int) -> Space:
-    """The inverse of `stack_space`, for the spaces that may be images."""
+    """The inverse of `stack_space`, as far as a check or its message needs."""
     if frame_stack > 1 and isinstance(space, spaces.Box):
         dtype: Any = space.dtype
         return spaces.Box(np.asarray(space.low[0]), np.asarray(space.high[0]), dtype=dtype)
     if frame_stack > 1 and isinstance(space, spaces.MultiBinary):
         return spaces.MultiBinary(space.shape[1:])
+    if frame_stack > 1 and isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        return spaces.Discrete(space.nvec[0], start=space.start[0])
     return space
 
 
