@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from program_support import assert_same, normal
+from run_support import SAMPLES
 
 import fluidrl as fl
 from fluidrl import layers
@@ -55,6 +56,13 @@ def test_a_restored_agent_goes_on_exactly_whatever_was_built_before(backend, tmp
     for other in (fresh, used, agent):
         other.restore(tmp_path / "agent")
         assert_same(other.learn(), expected)
+
+
+def test_the_stored_sample_goes_on_as_it_did(backend):
+    agent = Learner(Regression())
+    agent.restore(SAMPLES / "agent-v1.safetensors")
+    # They depend on the weights, Adam's moments, the step count and dropout's generator.
+    np.testing.assert_allclose(np.ravel(agent.learn()[:3]), [1.658337, 5.878032, 5.285712], 1e-4)
 
 
 def test_a_second_agent_leaves_the_first_alone(backend):
