@@ -31,7 +31,7 @@ def recorded(seed=0):
 def fitted(latent_bits=8, seed=0):
     both = GAME.observation_space, GAME.action_space
     world = WorldModel(*both, latent_bits=latent_bits, seed=seed, **SMALL)
-    world.fit(recorded(seed), 1000, seed=seed)
+    world.fit(recorded(seed), 2000, seed=seed)
     return world
 
 
