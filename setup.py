@@ -19,6 +19,7 @@ EXTRAS["dev"] = [
     "import-linter>=2.0",
     "mypy>=1.10",
     "pytest>=8",
+    "pytest-xdist>=3.5",
     "ruff>=0.6",
     "tensorboard>=2.16",
     "types-psutil",
