@@ -134,7 +134,12 @@ def test_each_autoreset_mode(mode):
     frames, _, terminated, truncated, info = env.step(actions)
     assert truncated.all() and not terminated.any()
     last = np.stack(info["final_obs"]) if mode is AutoresetMode.SAME_STEP else frames
-    assert last[:, 4].any(axis=1).all()
+    # A learned model draws a wrong frame now and then, so the reference is its own uncut run.
+    uncut = simulation()
+    uncut.reset(seed=0)
+    previous, expected = (uncut.step(actions)[0] for _ in range(2))
+    assert (expected != first).any() and (expected != previous).any()
+    assert_same([last], [expected])
     if mode is AutoresetMode.DISABLED:
         with pytest.raises(SettingsError, match="have ended"):
             env.step(actions)
