@@ -1,8 +1,10 @@
 """Small tools for tests that build and run programs."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -48,3 +50,11 @@ def run_python(*arguments, cwd=None, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result
+
+
+def run_manual_page(name, cwd):
+    """Run a page's Python blocks as one script."""
+    page = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    return run_python("-c", "\n".join(blocks), cwd=cwd)

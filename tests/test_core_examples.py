@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from program_support import run_python
+from program_support import run_manual_page, run_python
 
 from fluidrl import layers
 
@@ -34,9 +34,7 @@ def test_deploying(tmp_path):
 
 
 def test_the_code_in_the_programs_page_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/programs.md").read_text(), re.DOTALL)
-    assert blocks
-    run_python("-c", "\n".join(blocks), cwd=tmp_path)
+    run_manual_page("programs.md", tmp_path)
 
 
 def test_the_layer_reference_names_every_layer():

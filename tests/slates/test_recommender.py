@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program_support import assert_close, run, run_python
+from program_support import assert_close, run, run_manual_page, run_python
 
 import fluidrl as fl
 from fluidrl import layers
@@ -131,5 +131,4 @@ def test_the_example_closes_half_the_gap(tmp_path, generator):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", ["sequences.md", "slates.md"])
 def test_the_code_in_the_manual_runs(tmp_path, page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert run_python("-c", "\n".join(blocks), cwd=tmp_path).stdout
+    assert run_manual_page(page, tmp_path).stdout

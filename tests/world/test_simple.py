@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -8,7 +7,7 @@ import pytest
 from agent_support import start
 from gymnasium import spaces
 from PIL import Image
-from program_support import assert_same, run_python
+from program_support import assert_same, run_manual_page, run_python
 from tiny_envs import AnySpaces
 
 import fluidrl as fl
@@ -111,7 +110,4 @@ def test_the_example(tmp_path):
 
 @pytest.mark.slow
 def test_the_code_in_the_page_runs(tmp_path):
-    page = (ROOT / "docs/world-model.md").read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    run_python("-c", "\n".join(blocks), cwd=tmp_path)
+    run_manual_page("world-model.md", tmp_path)
