@@ -6,7 +6,7 @@ import copy
 import math
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
 from fluidrl import layers
 from fluidrl.experience import ObservationLayout
@@ -25,7 +25,7 @@ def batch_data(name: str, shape: tuple[int, ...] = (), dtype: object = "float32"
     return layers.data(name=name, shape=[-1, *shape], dtype=dtype, append_batch_size=False)
 
 
-def _channels_last(shape: tuple[int, ...]) -> bool:
+def has_channels_last(shape: tuple[int, ...]) -> bool:
     if len(shape) < 3:
         return False
     first, middle, last = shape[-3:]
@@ -39,7 +39,7 @@ def image_shape(leaf: Leaf) -> tuple[int, ...] | None:
     least_rank = 2 if leaf.dtype == np.uint8 else 3
     if leaf.dtype == np.int64 or not least_rank <= len(shape) <= 4:
         return None
-    sides = shape[-3:-1] if _channels_last(shape) else shape[-2:]
+    sides = shape[-3:-1] if has_channels_last(shape) else shape[-2:]
     if min(sides) < _LEAST_IMAGE_SIDE:
         return None
     return (math.prod(shape) // math.prod(sides), *sides)
@@ -58,8 +58,8 @@ class Normalizer(Model):
         return layers.clip(scaled, -_NORMALIZED_LIMIT, _NORMALIZED_LIMIT)
 
 
-def _one_hot(leaf: Leaf, raw: Variable) -> Variable:
-    space = leaf.space
+def one_hot_choices(space: Space, raw: Variable) -> Variable:
+    """A batch of a discrete space's values, with each part one-hot and the parts end to end."""
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     index = layers.reshape(raw, [-1, len(counts)])
@@ -111,10 +111,10 @@ class ObservationEncoder(Model):
         for leaf in self.leaves:
             raw = batch_data(prefix + leaf.name, leaf.shape, leaf.dtype)
             if leaf.dtype == np.int64:
-                vectors.append(_one_hot(leaf, raw))
+                vectors.append(one_hot_choices(leaf.space, raw))
             elif shape := image_shape(leaf):
                 image = _scaled(leaf, raw)
-                if _channels_last(leaf.shape):
+                if has_channels_last(leaf.shape):
                     *outer, height, width, channels = range(image.ndim)
                     image = layers.transpose(image, [*outer, channels, height, width])
                 images.append(layers.reshape(image, [-1, *shape]))

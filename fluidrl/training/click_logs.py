@@ -101,7 +101,7 @@ def _csv_rows(text: str) -> Iterator[Row]:
         if "\n" in "".join(row.values()):
             name = next(name for name, value in row.items() if "\n" in value)
             problem = "the cell spans several lines. Is a quotation mark left open?"
-            raise _BadRow(line, f"{columns[name]} ({name})", problem)
+            raise _bad((line, row, columns), name, problem)
         # Files that are joined end to end repeat their header.
         if any(row[name] != headings[name] for name in _REQUIRED):
             yield line, row, columns

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from fluidrl import layers
-from fluidrl.agents.encoder import _channels_last
+from fluidrl.agents.encoder import has_channels_last
 from fluidrl.errors import FeedError, SettingsError
 from fluidrl.experience import ObservationLayout
 from fluidrl.graph import Variable
@@ -62,7 +62,7 @@ class FrameFormat:
         self.shape: tuple[int, ...] = tuple(space.shape or ())
         bounds = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
         self._low, self._high = (np.full(self.shape, bound, np.uint8) for bound in bounds)
-        self._channels_first = len(self.shape) == 3 and not _channels_last(self.shape)
+        self._channels_first = len(self.shape) == 3 and not has_channels_last(self.shape)
         sizes = (*self.shape[1:], self.shape[0]) if self._channels_first else (*self.shape, 1)
         self.height, self.width, self.channels = sizes[:3]
         self.bits = max(int(self._high.max()).bit_length(), 1)

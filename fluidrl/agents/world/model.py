@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 
 from fluidrl import layers
 from fluidrl.agents.decoder import ActionDecoder
-from fluidrl.agents.encoder import batch_data
+from fluidrl.agents.encoder import batch_data, one_hot_choices
 from fluidrl.agents.routine import Routine
 from fluidrl.agents.world.fitting import Fitted
 from fluidrl.agents.world.frames import SUPPORTED, FrameFormat, refusal, unsupported_cause
@@ -128,15 +128,11 @@ class WorldModel(Fitted):
 
     def _features(self, actions: Variable) -> Variable:
         space: Any = self.action_space
+        if self._counts:
+            return one_hot_choices(space, actions)
         flat = layers.reshape(actions, [0, -1])
-        if not self._counts:
-            low, high = space.low.reshape(1, -1), space.high.reshape(1, -1)
-            return (flat - (high / 2 + low / 2)) / np.where(high > low, high / 2 - low / 2, 1.0)
-        if np.any(space.start):
-            flat = flat - np.reshape(space.start, (1, -1)).astype(np.int64)
-        if len(self._counts) == 1:
-            return layers.one_hot(flat, self._counts[0])
-        return layers.concat([layers.one_hot(flat[:, i], n) for i, n in enumerate(self._counts)], 1)
+        low, high = space.low.reshape(1, -1), space.high.reshape(1, -1)
+        return (flat - (high / 2 + low / 2)) / np.where(high > low, high / 2 - low / 2, 1.0)
 
     def imagine(
         self, observations: Variable, actions: Variable, sample_pixels: bool = False
