@@ -32,7 +32,7 @@ PAGE = ROOT / "docs" / "channel-allocation.md"
 MARKS = "<!-- table:start -->\n", "<!-- table:end -->\n"
 SEEDS = (0, 1, 2)
 MOVING = "--handoff 0.15"
-HEADER = ["Agent", "Options", "New calls", "By seed", "Hand-offs", "By seed", "Published", "CPU s"]
+HEADER = ["Agent", "Options", "New calls", "By seed", "Hand-offs", "By seed", "Published"]
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,13 @@ def measure(row: Row, seed: int, core: int | None, empty_cache: bool = False) ->
 def table_cells(row: Row) -> list[str]:
     cells = [f"`{row.agent}`", row.options and f"`{row.options}`"]
     if not all(row.path(seed).exists() for seed in SEEDS):
-        return [*cells, "not run", "", "", "", row.published, ""]
+        return [*cells, "not run", "", "", "", row.published]
     records = [json.loads(row.path(seed).read_bytes()) for seed in SEEDS]
     for kind, offered in (("new_blocking", "new_calls"), ("handoff_blocking", "handoffs")):
         shares = [record[kind] for record in records]
         figures = f"**{statistics.mean(shares):.4f}**", ", ".join(f"{s:.4f}" for s in shares)
         cells += figures if records[0][offered] else ("", "")
-    return [*cells, row.published, f"{statistics.median(r['cpu_seconds'] for r in records):.0f}"]
+    return [*cells, row.published]
 
 
 def write_table() -> None:
