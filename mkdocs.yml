@@ -24,6 +24,8 @@ nav:
       - experiments.md
       - program-envs.md
       - simulators.md
+      - offline.md
+      - goals.md
       - recurrent.md
       - cluster.md
       - deploy.md
@@ -32,9 +34,11 @@ nav:
       - algorithms.md
       - algorithms/ppo.md
       - algorithms/dqn.md
+      - algorithms/pqn.md
       - algorithms/sac.md
       - algorithms/actor-critic.md
       - algorithms/acer.md
+      - algorithms/offline.md
       - algorithms/average-reward.md
       - multi-agent.md
       - world-model.md

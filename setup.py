@@ -8,6 +8,7 @@ EXTRAS = {
     "mujoco": ["gymnasium[mujoco]", "imageio>=2.30"],
     "multiagent": ["pettingzoo>=1.25", "mpe2"],
     "numba": ["numba>=0.61"],
+    "offline": ["minari[hdf5]>=0.5"],
     # paddle2onnx has no build for Python 3.13, where ONNX exports can be loaded but not written.
     "onnx": ["onnx", "onnxruntime>=1.20", "paddle2onnx>=2.1,<2.2; python_version < '3.13'"],
     "ray": ["pathspec>=0.12", "ray>=2.61,<3"],

@@ -1,7 +1,7 @@
 """Measure every figure in docs/world-model.md, and print its tables.
 
-    python benchmarks/world_model.py                    all of them
-    python benchmarks/world_model.py branches packing   some of: returns accuracy branches packing
+    python benchmarks/world_model.py           all of them
+    python benchmarks/world_model.py returns   or other, limits, accuracy, branches, packing
 
 Runs and results are kept in runs/world_model, named after their configuration. So the command
 resumes, even in the middle of a run, and a changed preset runs again.
@@ -14,10 +14,12 @@ import copy
 import hashlib
 import json
 import statistics
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from measuring import print_table, processor
 from results import EPISODES, EVALUATION_SEED, ROOT, Row, cpu_seconds
@@ -26,6 +28,7 @@ import fluidrl as fl
 from fluidrl.agents.world import (
     BinaryAutoencoder,
     BitPacker,
+    SimulatedEnv,
     WorldModel,
     frame_accuracy,
     record_steps,
@@ -35,7 +38,7 @@ from fluidrl.stepping.making import make_env
 from fluidrl.storage import write_atomic
 
 FOLDER = ROOT / "runs" / "world_model"
-BREAKOUT = "MinAtar/Breakout-v1"
+BREAKOUT, OTHER_GAME = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 HELD_OUT_STEPS, HELD_OUT_SEED, HORIZONS = 5_000, 700_000, (1, 10)
 # With no evaluation, no real steps go into choosing a checkpoint.
 BUDGET = {"steps": 100_000, "eval_every": 0, "eval_max_steps": 5_000, "checkpoint_every": 10_000}
@@ -49,11 +52,26 @@ PPO = {
     "rollout_steps": 50,
     "gae_lambda": 0.8,
 }
+LEARNER_STEPS = 1_600_000
+SHARED = {"hidden_sizes": [128], "rollout_steps": 16, "epochs": 2, "anneal_learning_rate": True}
+LEARNERS = {
+    "ppo": PPO
+    | SHARED
+    | {"learning_rate": 2e-3, "entropy_weight": 0.02, "gae_lambda": 0.95, "batch_size": 256},
+    "pqn": SHARED
+    | {
+        "learning_rate": 1e-3,
+        "q_lambda": 0.65,
+        "batch_size": 128,
+        "exploration_fraction": 0.1,
+        "epsilon_end": 0.05,
+    },
+}
 AGENTS = {
     "`simple`": ("simple", {}),
     "`ppo`": ("ppo", PPO),
-    "`dqn`": ("dqn", {}),
     "`dqn`, `train_every=2`": ("dqn", {"train_every": 2}),
+    "`rainbow`, `train_every=2`": ("rainbow", {"train_every": 2}),
 }
 
 
@@ -64,10 +82,10 @@ def kept(name: str, measure: Callable[[], Any]) -> Any:
     return json.loads(path.read_text("utf-8"))
 
 
-def trained(label: str, seed: int) -> tuple[Path, dict[str, Any]]:
+def trained(label: str, seed: int, game: str = BREAKOUT) -> tuple[Path, dict[str, Any]]:
     """A finished run's folder and its score. A resumed run has no CPU time."""
     algorithm, settings = AGENTS[label]
-    config = Row(algorithm, BREAKOUT, None, None, settings=BUDGET | settings).config(seed)
+    config = Row(algorithm, game, None, None, settings=BUDGET | settings).config(seed)
     digest = hashlib.sha256(config.to_toml().encode()).hexdigest()[:12]
     path = FOLDER / f"{algorithm}-{seed}-{digest}"
 
@@ -85,10 +103,10 @@ def trained(label: str, seed: int) -> tuple[Path, dict[str, Any]]:
     return path, kept(path.name, measure)
 
 
-def returns(seeds: Sequence[int]) -> None:
+def returns(seeds: Sequence[int], game: str = BREAKOUT) -> None:
     rows = []
     for label in AGENTS:
-        records = [trained(label, seed)[1] for seed in seeds]
+        records = [trained(label, seed, game)[1] for seed in seeds]
         scores = [record["real_return"] for record in records]
         seconds = [record["cpu_seconds"] for record in records if record["cpu_seconds"]]
         rows.append(
@@ -101,6 +119,54 @@ def returns(seeds: Sequence[int]) -> None:
             ]
         )
     print_table(["Agent", "Real steps", "Median", "Seeds", "CPU s"], rows)
+
+
+def other(seeds: Sequence[int]) -> None:
+    returns(seeds, OTHER_GAME)
+
+
+def measure_limits(seed: int) -> dict[str, float]:
+    """The learner without a model, and then in a model of a good player's steps."""
+    options = {
+        "seed": seed,
+        "steps": LEARNER_STEPS,
+        "eval_every": 0,
+        "preset": False,
+        "quiet": True,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+
+        def score(name: str, env: Any, **settings: Any) -> tuple[Any, float]:
+            agent = fl.train(
+                name, env, out=tempfile.mkdtemp(dir=folder), **options, **settings
+            ).agent
+            return agent, fl.evaluate(
+                agent, real, episodes=EPISODES, seed=EVALUATION_SEED
+            ).mean_return
+
+        def real() -> gym.Env:
+            return gym.wrappers.FrameStackObservation(make_env(BREAKOUT), 2)
+
+        _, of_ppo = score("ppo", real, num_envs=128, **LEARNERS["ppo"])
+        player, of_pqn = score("pqn", real, num_envs=128, **LEARNERS["pqn"])
+        steps = record_steps(real, BUDGET["steps"], player.sample, seed=seed)
+        game = make_env(BREAKOUT)
+        world = WorldModel(game.observation_space, game.action_space, frame_stack=2, seed=seed)
+        world.fit(steps, 16_000, seed=seed)
+        _, imagined = score(
+            "pqn", SimulatedEnv(world, steps.observations, 128, 32), **LEARNERS["pqn"]
+        )
+    return {
+        "PPO, in the real game": of_ppo,
+        "Q(λ), in the real game": of_pqn,
+        "Q(λ), in a model of that player's 100,000 steps": imagined,
+    }
+
+
+def limits(seeds: Sequence[int]) -> None:
+    records = [kept(f"limits-{seed}", lambda s=seed: measure_limits(s)) for seed in seeds]
+    rows = [[name, ", ".join(f"{x[name]:.1f}" for x in records)] for name in records[0]]
+    print_table([f"{LEARNER_STEPS:,} steps of", "Return, by seed"], rows)
 
 
 def replayed_accuracy(steps: Any, games: Sequence[Any], horizon: int) -> float:
@@ -203,7 +269,7 @@ def packing(seeds: Sequence[int]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (returns, accuracy, branches, packing)}
+    parts = {part.__name__: part for part in (returns, other, limits, accuracy, branches, packing)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

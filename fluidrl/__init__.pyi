@@ -10,6 +10,7 @@ from .algorithms.algorithm import Algorithm as Algorithm
 from .deploy import load_policy as load_policy
 from .envs.compiled import CompiledEnv as CompiledEnv
 from .envs.program_env import ProgramEnv as ProgramEnv
+from .envs.vector import ProgramVectorEnv as ProgramVectorEnv
 from .graph import ParamAttr as ParamAttr
 from .graph import Parameter as Parameter
 from .graph import Program as Program
@@ -43,6 +44,7 @@ from .training import plot as plot
 from .training import resume as resume
 from .training import train as train
 from .training.checking.check import check as check
+from .training.collecting import collect as collect
 from .training.studies.comparing import compare as compare
 from .training.studies.tuning import tune as tune
 

@@ -17,11 +17,13 @@ from fluidrl.agents import agent_type
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MEANINGS = tomllib.loads(Path(__file__).with_name("settings.toml").read_text("utf-8"))
 FAMILIES = {
-    "dqn": ["dqn", "al", "pal", "dpp"],
+    "dqn": ["dqn", "al", "pal", "dpp", "qrdqn", "rainbow"],
+    "pqn": ["pqn"],
     "ppo": ["ppo"],
     "actor-critic": ["pg", "a2c", "a3c", "impala"],
-    "sac": ["sac", "td3", "ddpg", "ensemble-ddpg", "maddpg"],
+    "sac": ["sac", "tqc", "td3", "ddpg", "ensemble-ddpg", "maddpg"],
     "acer": ["acer", "pcl"],
+    "offline": ["bc", "iql", "td3-bc"],
 }
 MODULES = [
     "fluidrl",
@@ -33,7 +35,7 @@ _TABLE = re.compile(r"(?<=<!-- settings:start -->\n).*(?=<!-- settings:end -->)"
 def spelled(value: Any) -> str:
     """As `--set` takes it."""
     if isinstance(value, tuple):
-        return ",".join(map(str, value))
+        return ",".join(map(str, value)) or "none"
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 

@@ -22,6 +22,7 @@ class ActorCriticSettings(OnPolicySettings):
     value_weight: float = setting(0.5, above=0)
     anneal_entropy_weight: bool = False
     shared_torso: bool = False
+    tanh_mean: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,12 @@ class ActorCriticAgent(OnPolicyAgent):
     def make_model(self) -> ActorCriticNetwork:
         decoder, shared = self.decoder, self.settings.shared_torso
         return ActorCriticNetwork(
-            self.architecture, decoder.size, decoder.continuous, shared, sum(decoder.counts)
+            self.architecture,
+            decoder.size,
+            decoder.continuous,
+            shared,
+            sum(decoder.counts),
+            self.settings.tanh_mean,
         )
 
     def algorithm_options(self) -> dict[str, Any]:

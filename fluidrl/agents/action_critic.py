@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from fluidrl.agents.settings import OffPolicySettings, setting
 from fluidrl.errors import SettingsError
 from fluidrl.graph import Program, Variable, program_guard
 from fluidrl.graph.optimizer import Optimizer
-from fluidrl.loop import Loop, Rows, Schedule, Step
+from fluidrl.loop import Loop, Replay, Rows, Schedule, Step
 from fluidrl.models.critics import ModelList
 from fluidrl.models.model import Model
 from fluidrl.spaces.encoder import batch_data
@@ -28,6 +30,7 @@ class ActionCriticSettings(OffPolicySettings):
     buffer_size: int = setting(300_000, least=1)
     batch_size: int = setting(128, least=1)
     actor_learning_rate: float = setting(0.0, least=0)
+    actor_starts: int = setting(0, least=0)
     tau: float = setting(0.005, above=0, most=1)
 
     @property
@@ -43,6 +46,16 @@ class ActionCriticAgent(OffPolicyAgent):
         """Actions are uniformly random until learning starts."""
         first = self.settings.learning_starts
         return super().act(loop, {"at_random": Schedule([(first, 1), (first, 0)])}, *inputs)
+
+    @contextmanager
+    def minibatches(self, loop: Loop, replay: Replay) -> Iterator[Rows]:
+        """Until `actor_starts`, each batch comes with an actor's rate of 0."""
+        with super().minibatches(loop, replay) as batch:
+            if first := self.settings.actor_starts:
+                rate = self.scheduled_inputs()["actor_learning_rate"]
+                has_started = Schedule([(first, 0), (first, 1)])
+                batch["actor_learning_rate"] = loop.compute(operator.mul, rate, has_started)
+            yield batch
 
     def annealed(self) -> dict[str, float]:
         rates = super().annealed()

@@ -62,13 +62,17 @@ class BuiltinAgent(InspectableAgent):
         names = "gamma", "normalize_rewards", "reward_clip"
         return {name: getattr(self.settings, name) for name in names}
 
-    def act(self, loop: Loop, *inputs: Mapping[str, Any]) -> tuple[Step, Rows]:
-        """Declare one exploring step, and return it with what is to be stored of it."""
+    def begin(self, loop: Loop) -> None:
+        """Check that the loop fits, and follow the scheduled settings. `act` calls it."""
         self._check_loop(loop)
         self._check_schedules()
         for name, weight in self.scheduled_weights.items():
             loop.compute(partial(layers.assign, output=weight), self._schedules[name])
         loop.log(**self._schedules)
+
+    def act(self, loop: Loop, *inputs: Mapping[str, Any]) -> tuple[Step, Rows]:
+        """Declare one exploring step, and return it with what is to be stored of it."""
+        self.begin(loop)
         width, memory = self.training_state_size, {}
         if width:
             state = loop.keep(STATE, np.zeros(width, np.float32), "episode")
@@ -129,6 +133,11 @@ class BuiltinAgent(InspectableAgent):
         numbers = {name: value for name, value in outputs.items() if value.shape == (1,)}
         log = numbers | {name: x for name, x in self.diagnostics.items() if name not in numbers}
         return loop.learn(self.learn_program, *feeds, fetch=self.diagnostics | outputs, log=log)
+
+    def normalize_by_data(self, loop: Loop) -> None:
+        """Declare that the observation statistics, if there are any, start as the data's."""
+        for name, normalizer in self.encoder.normalizers.items():
+            loop.normalize_by_data(normalizer, name)
 
     def follow_observations(self, loop: Loop, rows: Rows) -> None:
         """Declare that `rows` count towards the observation statistics, if there are any."""

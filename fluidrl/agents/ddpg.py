@@ -1,4 +1,4 @@
-"""The agents for Box actions that learn from a replay: DDPG, TD3, SAC and ensemble DDPG."""
+"""The agents for Box actions that learn from a replay: DDPG, TD3 and ensemble DDPG."""
 
 from __future__ import annotations
 
@@ -22,13 +22,10 @@ from fluidrl.agents.settings import Settings, setting
 from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.algorithms.ddpg import DDPG, lowest_value
 from fluidrl.algorithms.ensemble_ddpg import EnsembleDDPG
-from fluidrl.algorithms.sac import SAC
 from fluidrl.algorithms.td3 import TD3
-from fluidrl.errors import SettingsError
 from fluidrl.graph import Program, Variable, program_guard
 from fluidrl.loop import Loop, Rows
-from fluidrl.models.critics import DDPGNetwork, ModelList, SACNetwork
-from fluidrl.models.distributions import SquashedGaussian
+from fluidrl.models.critics import DDPGNetwork, ModelList
 from fluidrl.models.model import Model
 from fluidrl.models.networks import Features
 from fluidrl.spaces.encoder import batch_data
@@ -48,18 +45,6 @@ class TD3Settings(DDPGSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACSettings(ActionCriticSettings):
-    alpha: float = setting(1.0, least=0)
-    learn_alpha: bool = True
-    target_entropy_per_dim: float = -1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.learn_alpha and not self.alpha:
-            raise SettingsError("Setting 'alpha' must be above 0, unless 'learn_alpha' is false.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class EnsembleDDPGSettings(DDPGSettings):
     members: int = setting(3, least=1)
 
@@ -67,7 +52,7 @@ class EnsembleDDPGSettings(DDPGSettings):
 class BoxAgent(ActionCriticAgent):
     """What does not depend on the number of learners."""
 
-    action_spaces = (spaces.Box,)
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
 
     def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
         return self.decoder.check_width("model.policy(obs)", self.alg.predict(obs))
@@ -76,12 +61,12 @@ class BoxAgent(ActionCriticAgent):
         return {"action": self.or_uniform(self.noisy(self.alg.predict(obs)))}
 
     def build_q_values(self, obs: Features, mask: Variable | None) -> Variable:
-        return self._value(obs, self.decoder.declare())
+        return self.action_value(obs, self.decoder.declare())
 
     def build_state_values(self, obs: Features, mask: Variable | None) -> Variable:
-        return self._value(obs, self.build_predict(obs, mask))
+        return self.action_value(obs, self.build_predict(obs, mask))
 
-    def _value(self, obs: Features, action: Variable) -> Variable:
+    def action_value(self, obs: Features, action: Variable) -> Variable:
         """That of the lowest critic; in an ensemble, the mean of the members' values."""
         learners = getattr(self.alg, "members", [self.alg])
         return layers.sums([lowest_value(x.model, obs, action) for x in learners]) / len(learners)
@@ -155,40 +140,6 @@ class TD3Agent(DDPGAgent):
     def learn_actor(self, feed: Arrays) -> Arrays:
         """One update of the actor on the observations in `feed`, and then of the targets."""
         return self.actor_routine.run(self.executor, self.learn_inputs | feed)
-
-
-class SACAgent(DDPGAgent):
-    settings_type = SACSettings
-
-    def make_model(self) -> Model:
-        return SACNetwork(self.architecture, self.decoder.size)
-
-    def make_algorithm(self, model: Any) -> SAC:
-        settings = self.settings
-        return SAC(
-            model,
-            *self.make_optimizers(),
-            tau=self.real("tau"),
-            alpha=settings.alpha if settings.learn_alpha else self.real("alpha"),
-            alpha_optimizer=self.make_optimizer() if settings.learn_alpha else None,
-            target_entropy=settings.target_entropy_per_dim * self.decoder.size,
-        )
-
-    def build_predict(self, obs: Features, mask: Variable | None) -> Variable:
-        # Going through the decoder checks what a user's model returns.
-        return layers.tanh(self.decoder.distribution(self.alg.model.policy(obs)).mode())
-
-    def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
-        return {"action": self.or_uniform(self.alg.sample(obs)[0])}
-
-    def build_policy(self, obs: Features, mask: Variable | None) -> SquashedGaussian:
-        return SquashedGaussian(*self.alg.model.policy(obs))
-
-    def build_learn(self) -> dict[str, Variable]:
-        results = super().build_learn()
-        if self.settings.learn_alpha:
-            results["alpha"] = self.alg.entropy_weight()
-        return results
 
 
 class EnsembleDDPGAgent(BoxAgent, MultiLearnerAgent):

@@ -16,6 +16,10 @@ class OffPolicyAgent(BuiltinAgent):
 
     settings_type: ClassVar[type[Settings]] = OffPolicySettings
 
+    @property
+    def explores_by_noise(self) -> bool:
+        return True
+
     def build_loop(self, loop: Loop) -> None:
         replay = self.make_replay(loop)
         step, recorded = self.act(loop)
@@ -28,13 +32,22 @@ class OffPolicyAgent(BuiltinAgent):
         # A trained policy goes on seeing what it has learned to see, until it can adapt.
         with loop.after(self.settings.learning_starts) if self.is_warm else nullcontext():
             super().follow_observations(loop, rows)
+            # In hindsight, any goal that was achieved may be the desired one.
+            if self.settings.her and (goals := self.encoder.normalizers.get("obs.desired_goal")):
+                loop.normalize(goals, rows["obs.achieved_goal"])
 
     def make_replay(self, loop: Loop) -> Replay:
         """The replay that the settings describe."""
         settings = self.settings
         alpha = settings.priority_alpha if settings.prioritized else None
         options = {"n_step": settings.n_step, "priority_alpha": alpha, **self.reward_options}
-        return loop.replay(settings.buffer_size, **options)
+        replay = loop.replay(settings.buffer_size, **options)
+        if settings.her:
+            replay.use_hindsight(settings.her_goals)
+        if loop.has_data:
+            replay.preload(self.decoder.encode)
+            self.normalize_by_data(loop)
+        return replay
 
     @contextmanager
     def minibatches(self, loop: Loop, replay: Replay) -> Iterator[Rows]:
@@ -45,7 +58,11 @@ class OffPolicyAgent(BuiltinAgent):
         settings = self.settings
         sequence = settings.burn_in + settings.sequence_length if self.state_size else 0
         first = max(settings.learning_starts, sequence * loop.num_envs)
-        with loop.every(settings.train_every, after=first), loop.repeat(settings.updates_per_train):
+        with (
+            loop.while_stepping() if settings.overlap else nullcontext(),
+            loop.every(settings.train_every, after=first),
+            loop.repeat(settings.updates_per_train),
+        ):
             rising = linear(settings.priority_beta, 1.0)
             beta = loop.value(rising, lag=0) if settings.prioritized else 1.0
             if self.state_size:

@@ -62,6 +62,7 @@ class OnPolicyAgent(BuiltinAgent):
             trace_decay=getattr(settings.gae_lambda, "schedule", settings.gae_lambda),
             normalize=settings.normalize_advantages,
             reward=reward,
+            values=batch.get("state_value"),
         )
         loop.log(explained_variance=loop.compute(_explained, rows["value"], rows["return"]))
         return rows

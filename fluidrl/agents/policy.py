@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from fluidrl.algorithms.algorithm import Algorithm
 from fluidrl.errors import SettingsError
 from fluidrl.graph import Parameter, Program, Variable, current_program, program_guard, seeded
 from fluidrl.graph.initializer import Constant
-from fluidrl.graph.optimizer import Adam, GradientClipByGlobalNorm, Optimizer, RMSProp
+from fluidrl.graph.optimizer import Adam, AdamW, GradientClipByGlobalNorm, Optimizer, RMSProp
 from fluidrl.models.memory import RecurrentModel, Window, has_own_memory
 from fluidrl.models.model import Model
 from fluidrl.models.networks import Architecture, Features
@@ -94,7 +95,11 @@ class PolicyAgent(Agent):
         self.scheduled_weights: dict[str, Parameter] = {}
         with seeded(seed):
             self.encoder = ObservationEncoder(
-                self.layout, settings.normalize_observations, settings.frame_stack, settings.images
+                self.layout,
+                settings.normalize_observations,
+                settings.frame_stack,
+                settings.images,
+                settings.normalize_images,
             )
             self.predict_program, self.sample_program = Program(), Program()
             self.learn_program = Program()
@@ -212,18 +217,33 @@ class PolicyAgent(Agent):
             self.diagnostics = {name: record() for name, record in noted}
         # Acting must not drop units or move batch-norm statistics of a user's model.
         self.predict_program = self.predict_program.clone(for_test=True)
-        self.sample_program = self.sample_program.clone(for_test=True)
+        self.sample_program = self.sample_program.clone(True, self.explores_by_noise)
         self._sample_fetches = list(self.recorded.values())
         if self.sample_action is not self._sample_fetches[-1]:
             self._sample_fetches.append(self.sample_action)
         self._learn_fetches = list(self.learn_outputs.values())
 
     @property
+    def explores_by_noise(self) -> bool:
+        """Whether noisy layers stay noisy in the sample program."""
+        return False
+
+    @property
     def architecture(self) -> Architecture:
         settings = self.settings
-        plain = settings.hidden_sizes, settings.activation, self.encoder.image_shapes
+        plain = Architecture(
+            settings.hidden_sizes,
+            settings.activation,
+            self.encoder.image_shapes,
+            convolutions=settings.convolutions,
+            layer_norm=settings.layer_norm,
+        )
         kind = cell_kind(settings)
-        return Architecture(*plain, kind, settings.recurrent_size) if kind else Architecture(*plain)
+        return (
+            replace(plain, recurrent=kind, recurrent_size=settings.recurrent_size)
+            if kind
+            else plain
+        )
 
     def declare_observation(self, prefix: str = "") -> Any:
         """Data layers for what the model takes: `Features`, or a `History` if it is recurrent."""
@@ -259,13 +279,20 @@ class PolicyAgent(Agent):
             weight.numpy()
         return self.scheduled_weights.setdefault(name, weight)
 
-    def make_optimizer(self) -> Optimizer:
-        """The optimizer that the settings describe, with its rate in `learn_inputs`."""
+    def make_optimizer(self, decays: bool = True) -> Optimizer:
+        """The optimizer that the settings describe, with its rate in `learn_inputs`.
+
+        Without `decays` it leaves out AdamW's weight decay.
+        """
         settings = self.settings
         rate = self.declare_input(self.learn_inputs, "learning_rate", settings.learning_rate)
         limit, epsilon = self.real("max_grad_norm"), self.real("optimizer_epsilon")
         clip = GradientClipByGlobalNorm(limit) if settings.max_grad_norm else None
-        if settings.optimizer == "adam":
+        if settings.optimizer == "adamw" and decays:
+            return AdamW(
+                rate, epsilon=epsilon, weight_decay=self.real("weight_decay"), grad_clip=clip
+            )
+        if settings.optimizer.startswith("adam"):
             return Adam(rate, epsilon=epsilon, grad_clip=clip)
         centered = settings.optimizer == "centered_rmsprop"
         rho = 0.95 if centered else 0.99

@@ -71,7 +71,7 @@ class PPOAgent(ActorCriticAgent):
     def build_program(self) -> None:
         super().build_program()
         if not moves_statistics(self.learn_program):
-            del self.learn_inputs[_MOVE]
+            self.learn_inputs.pop(_MOVE, None)
 
     def build_sample(self, obs: Features, mask: Variable | None) -> dict[str, Variable]:
         policy = self.alg.policy(obs, mask)

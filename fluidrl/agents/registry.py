@@ -29,6 +29,9 @@ ALGORITHMS: dict[str, Entry] = {
     "al": Entry("dqn:ALAgent", "Advantage learning: DQN with wider action gaps"),
     "pal": Entry("dqn:PALAgent", "Persistent advantage learning"),
     "dpp": Entry("dqn:DPPAgent", "Dynamic policy programming"),
+    "qrdqn": Entry("distributional:QRDQNAgent", "DQN that learns quantiles of the return"),
+    "rainbow": Entry("distributional:RainbowAgent", "DQN with six additions, each optional"),
+    "pqn": Entry("pqn:PQNAgent", "Q-learning on many environments, with no replay"),
     "pg": Entry("policy_gradient:PolicyGradientAgent", "Policy gradient with a learned baseline"),
     "a2c": Entry("a2c:A2CAgent", "Advantage actor-critic", "synchronous"),
     "a3c": Entry("a3c:A3CAgent", "A2C whose actors send gradients", "asynchronous"),
@@ -40,10 +43,14 @@ ALGORITHMS: dict[str, Entry] = {
     "pcl": Entry("pcl:PCLAgent", "Path consistency learning"),
     "ddpg": Entry("ddpg:DDPGAgent", "Deep deterministic policy gradient"),
     "td3": Entry("ddpg:TD3Agent", "Twin delayed DDPG"),
-    "sac": Entry("ddpg:SACAgent", "Soft actor-critic with a learned entropy weight"),
+    "sac": Entry("sac:SACAgent", "Soft actor-critic with a learned entropy weight"),
+    "tqc": Entry("sac:TQCAgent", "SAC with truncated quantile critics"),
     "ensemble-ddpg": Entry("ddpg:EnsembleDDPGAgent", "DDPG learners whose critics vote"),
     "maddpg": Entry("maddpg:MADDPGAgent", "Multi-agent DDPG, for PettingZoo parallel environments"),
-    "simple": Entry("world.simple:SimPLeAgent", "PPO inside a learned world model, after SimPLe"),
+    "bc": Entry("offline:BCAgent", "Behaviour cloning, from a log"),
+    "iql": Entry("offline:IQLAgent", "Implicit Q-learning, from a log"),
+    "td3-bc": Entry("offline:TD3BCAgent", "TD3 that stays near the actions of a log"),
+    "simple": Entry("world.simple:SimPLeAgent", "Learning inside a world model, after SimPLe"),
 }
 
 

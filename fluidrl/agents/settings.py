@@ -14,6 +14,7 @@ from fluidrl.agents.scheduled import Scheduled, as_scheduled
 from fluidrl.errors import SettingsError, nearest_match
 from fluidrl.loop.schedules import Schedule
 
+OPTIMIZERS = ("adam", "adamw", "rmsprop", "centered_rmsprop")
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 _LONGEST_LIST, _LARGEST_COUNT = 64, 2**62 - 1
 # For the sizes of every algorithm that has them. docs/training.md lists these.
@@ -157,21 +158,47 @@ class Settings(EnvironmentSettings):
 
     gamma: float = setting(0.99, least=0, most=1)
     normalize_observations: bool = False
+    normalize_images: bool = False
     images: str = setting("auto", choices=("auto", "none", "stacks"))
     normalize_rewards: bool = False
     reward_clip: float = setting(0.0, least=0)
     hidden_sizes: tuple[int, ...] = setting((64, 64), least=1)
     activation: str = setting("relu", choices=("relu", "tanh"))
+    layer_norm: bool = False
+    conv_filters: tuple[int, ...] = setting((), least=1, most=4_096)
+    conv_sizes: tuple[int, ...] = setting((), least=1, most=256)
+    conv_strides: tuple[int, ...] = setting((), least=1, most=256)
     learning_rate: float = setting(1e-3, above=0)
     anneal_learning_rate: bool = False
-    optimizer: str = setting("adam", choices=("adam", "rmsprop", "centered_rmsprop"))
+    optimizer: str = setting("adam", choices=OPTIMIZERS)
     optimizer_epsilon: float = setting(1e-8, above=0)
+    weight_decay: float = setting(0.01, least=0)
     max_grad_norm: float = setting(10.0, least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        counts = [len(x) for x in (self.conv_filters, self.conv_sizes, self.conv_strides)]
+        if len(set(counts)) > 1:
+            raise SettingsError(
+                "conv_filters, conv_sizes and conv_strides need an entry for each convolution, "
+                "but have {}, {} and {}.".format(*counts)
+            )
+
+    @property
+    def convolutions(self) -> list[tuple[int, ...]]:
+        return list(zip(self.conv_filters, self.conv_sizes, self.conv_strides, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(Settings):
     """Settings of agents that learn from a replay. Intervals count environment steps."""
+
+    # With `her`, `from_mapping` takes these in place of the fields' own defaults.
+    her_defaults: ClassVar[Mapping[str, Any]] = {
+        "gamma": 0.95,
+        "n_step": 1,
+        "normalize_observations": True,
+    }
 
     buffer_size: int = setting(100_000, least=1)
     batch_size: int = setting(64, least=1)
@@ -182,6 +209,15 @@ class OffPolicySettings(Settings):
     prioritized: bool = False
     priority_alpha: float = setting(0.6, least=0, most=1)
     priority_beta: float = setting(0.4, least=0, most=1)
+    overlap: bool = False
+    her: bool = False
+    her_goals: int = setting(4, least=1)
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Self:
+        return super().from_mapping(
+            {**cls.her_defaults, **mapping} if mapping.get("her") else mapping
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,8 +61,13 @@ class ActorCritic(Algorithm):
 
         Returns that loss, and each row's TD error (target − value) under the first critic.
         """
+        return self.fit_values(critic_values(self.model, obs, action), target, weight)
+
+    def fit_values(
+        self, values: list[Variable], target: Variable, weight: Variable | None
+    ) -> tuple[Variable, Variable]:
+        """`fit_critic`, given each critic's value of the action taken."""
         target = layers.stop_gradient(per_row("target", target))
-        values = critic_values(self.model, obs, action)
         current_program().diagnostics["mean_q"] = lambda: layers.reduce_mean(values[0])
         errors = [target - value for value in values]
         losses = layers.sums([error * error for error in errors])

@@ -67,6 +67,14 @@ class DQN(Algorithm):
             future = layers.reduce_max(masked(next_values, batch.next_mask), dim=1)
         return batch.reward + batch.discount * future
 
+    def losses(self, batch: QBatch) -> tuple[Variable, Variable]:
+        """Each row's loss, and its error."""
+        value = layers.pick(self.model.value(batch.obs), batch.action)
+        current_program().diagnostics["mean_q"] = lambda: layers.reduce_mean(value)
+        target = layers.stop_gradient(per_row("target", self.target(batch)))
+        error = target - value
+        return layers.huber_loss(value, target, 1.0) if self.huber else error * error, error
+
     def learn(
         self,
         obs: Any,
@@ -90,12 +98,8 @@ class DQN(Algorithm):
         discount = per_row("discount", discount)
         if self.average_reward is not None:
             reward = self.average_reward.center(reward, span)
-        value = layers.pick(self.model.value(obs), action)
-        current_program().diagnostics["mean_q"] = lambda: layers.reduce_mean(value)
         batch = QBatch(obs, action, reward, next_obs, discount, mask, next_mask, next_action)
-        target = layers.stop_gradient(per_row("target", self.target(batch)))
-        error = target - value
-        losses = layers.huber_loss(value, target, 1.0) if self.huber else error * error
+        losses, error = self.losses(batch)
         loss = layers.reduce_mean(losses if weight is None else losses * per_row("weight", weight))
         self.optimizer.minimize(loss, self.model.parameters())
         if self.average_reward is not None:

@@ -67,8 +67,12 @@ class SAC(DDPG):
         action, log_prob = self.sample(obs)
         loss = layers.reduce_mean(self.entropy_weight() * log_prob - self.actor_value(obs, action))
         self.actor_optimizer.minimize(loss, self.actor_parameters())
-        if self.alpha_optimizer is not None and self.log_alpha is not None:
-            goal = -action.shape[1] if self.target_entropy is None else self.target_entropy
-            surplus = layers.stop_gradient(-layers.reduce_mean(log_prob) - goal)
-            self.alpha_optimizer.minimize(surplus * self.log_alpha, [self.log_alpha])
+        goal = -action.shape[1] if self.target_entropy is None else self.target_entropy
+        self.adapt_alpha(-layers.reduce_mean(log_prob) - goal)
         return loss
+
+    def adapt_alpha(self, surplus: Variable) -> None:
+        """Record a step of a learned α, which falls while the entropy is above its target."""
+        if self.alpha_optimizer is not None and self.log_alpha is not None:
+            loss = layers.stop_gradient(surplus) * self.log_alpha
+            self.alpha_optimizer.minimize(loss, [self.log_alpha])

@@ -10,12 +10,25 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fluidrl.cli import check, compare, evaluate, export, legacy, listing, plot, serve, train, tune
+from fluidrl.cli import (
+    check,
+    collect,
+    compare,
+    evaluate,
+    export,
+    legacy,
+    listing,
+    plot,
+    serve,
+    train,
+    tune,
+)
 from fluidrl.errors import FluidError, nearest_match
 
 COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "collect": collect,
     "check": check,
     "compare": compare,
     "tune": tune,

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=count, metavar="S", help="default: 0")
     add("--seeds", metavar="0-4", help="train these side by side, in DIR/seed-N")
     add("--init", metavar="RUN", help="start from this run's weights")
+    add("--data", metavar="FILE", help="a log to learn from: an .npz file or a Minari dataset")
     add("--out", metavar="DIR", help="default: runs/ALGO-ENV-N")
     add("--config", metavar="FILE.toml", help="overrides the preset")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides the config")
@@ -44,7 +45,17 @@ def run(args: argparse.Namespace) -> None:
     from fluidrl.training.config import arrange
     from fluidrl.training.keys import merge, parse_assignments, read_config
 
-    names = ("algorithm", "env", "steps", "seed", "checkpoint_every", "backend", "actors", "init")
+    names = (
+        "algorithm",
+        "env",
+        "steps",
+        "seed",
+        "checkpoint_every",
+        "backend",
+        "actors",
+        "init",
+        "data",
+    )
     flags = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     layer = merge(
         arrange(read_config(args.config)), arrange(parse_assignments(args.set)), arrange(flags)

@@ -17,3 +17,4 @@ gym.register(
     max_episode_steps=10_000,
 )
 gym.register("FallingBlock-v0", "fluidrl.envs.falling_block:FallingBlock")
+gym.register("BitFlip-v0", "fluidrl.envs.bit_flip:BitFlip")

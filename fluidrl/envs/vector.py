@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -25,15 +26,23 @@ class ProgramVectorEnv(VectorEnv):
     """`num_envs` episodes, stepped by one run of a program. `ProgramEnv.make_vector` makes it.
 
     All rows have the same `params`. `reset(options={"reset_mask": mask})` restarts only some.
+    `before_reset` is called with the mask of the rows that are about to start. It may write to the
+    environment's weights, and makes a loop step the environment from Python.
     """
 
-    def __init__(self, env: Any, num_envs: int, autoreset_mode: AutoresetMode | str) -> None:
+    def __init__(
+        self,
+        env: Any,
+        num_envs: int,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        before_reset: Callable[[np.ndarray], None] | None = None,
+    ) -> None:
         if not isinstance(num_envs, int | np.integer) or num_envs < 1:
             raise SettingsError(f"num_envs must be a whole number from 1 up, not {num_envs!r}.")
         if env.render_mode == "human":
             raise SettingsError("A vector environment cannot render to a window.")
         self._env, self.num_envs, self.render_mode = env, int(num_envs), env.render_mode
-        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.autoreset_mode, self._before_reset = AutoresetMode(autoreset_mode), before_reset
         self.metadata = {**env.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
@@ -78,10 +87,16 @@ class ProgramVectorEnv(VectorEnv):
         super().reset(seed=seed)
         batch.programs.seed(self.np_random)
         before = self._latest or batch.programs.blank(self.num_envs)
-        fresh = batch.reset(batch.carried(before), rows, params)
+        fresh = self._restarted(before, rows, params)
         self._waiting = self._waiting & ~rows
         info = _with_presence(batch.info(fresh), rows)
         return self._show(_merged(rows, fresh, self._latest or fresh)), info
+
+    def _restarted(self, results: Arrays, rows: np.ndarray, params: Params | None = None) -> Arrays:
+        if self._before_reset and rows.any():
+            self._before_reset(rows)
+        batch = self._env._built()
+        return batch.reset(batch.carried(results), rows, params)
 
     def _show(self, results: Arrays) -> Any:
         self._latest, batch = results, self._env._built()
@@ -97,7 +112,7 @@ class ProgramVectorEnv(VectorEnv):
             if mode is AutoresetMode.DISABLED:
                 raise gym.error.ResetNeeded(f"Rows {np.flatnonzero(restarts).tolist()} have ended.")
             # These rows' step is dropped, but it must not start from a final state either.
-            fresh = batch.reset(batch.carried(self._latest), restarts)
+            fresh = self._restarted(self._latest, restarts)
         results = batch.step(batch.carried(fresh or self._latest), actions, self._env._limit)
         names = "reward", "terminated", "truncated", "ended"
         reward, terminated, truncated, ended = (results[name] for name in names)
@@ -111,7 +126,7 @@ class ProgramVectorEnv(VectorEnv):
                 finals[row] = batch.observation(results, row)
             info = {"final_obs": finals, "_final_obs": ended.copy()}
             info |= {"final_info": _with_presence(given, ended), "_final_info": ended.copy()}
-            fresh, restarts = batch.reset(batch.carried(results), ended), ended
+            fresh, restarts = self._restarted(results, ended), ended
         info |= _with_presence(given, ~restarts)
         if fresh is not None:
             results = _merged(restarts, fresh, results)
@@ -133,7 +148,7 @@ class ProgramVectorEnv(VectorEnv):
 
     def loop_source(self, env: Any, count: int, seed: int) -> ProgramSource | None:
         """As many environments as it has, for a loop. `env` is the outermost wrapper."""
-        if env is not self or overrides_stepping(self, ProgramVectorEnv):
+        if env is not self or self._before_reset or overrides_stepping(self, ProgramVectorEnv):
             return None
         return self._env.loop_source(self._env, self.num_envs, seed)
 

@@ -84,12 +84,17 @@ def _site(op: Op) -> Site:
 
 
 def _sites(program: Program, start: int = 0) -> list[Site]:
-    return [_site(op) for op in program.ops[start:] if op.kind == "by_mode"]
+    return [_site(op) for op in program.ops[start:] if op.kind == "by_mode" and not op.attrs]
+
+
+def exploring(noisy: Variable, quiet: Variable) -> Variable:
+    """A weight with its noise, whether or not an update trains it, and without at test time."""
+    return ops.by_mode(noisy, quiet, explores=True)
 
 
 def _weight_in(value: Variable) -> Parameter | None:
-    while value.op.kind in _VIEWS:
-        value = value.op.inputs[0]
+    while value.op.kind in _VIEWS or "explores" in value.op.attrs:
+        value = value.op.inputs["explores" in value.op.attrs]
     return value.op.attrs["weight"] if value.op.kind in ("read", "write") else None
 
 
@@ -185,7 +190,7 @@ def moves_statistics(program: Program) -> bool:
 
 @contextlib.contextmanager
 def acting_mode(move_when: Variable | None = None) -> Iterator[None]:
-    """Batch norm and dropout inside act as at test time, even where an update trains them.
+    """Batch norm, dropout and noisy layers inside act as at test time, even under an update.
 
     That update still moves the statistics, after they were used. A move that changes the layer's
     results waits for a run in which the bool `move_when` is true.
@@ -193,6 +198,9 @@ def acting_mode(move_when: Variable | None = None) -> Iterator[None]:
     program = current_program()
     start = len(program.ops)
     yield
+    for op in program.ops[start:]:
+        if "explores" in op.attrs:
+            op.inputs = (op.inputs[1], op.inputs[1])
     for site in _sites(program, start):
         site.is_acting = True
         site.choose(training=False)

@@ -29,6 +29,7 @@ from fluidrl.graph.targets import note_update
 __all__ = [
     "SGD",
     "Adam",
+    "AdamW",
     "GradientClipByGlobalNorm",
     "GradientClipByNorm",
     "GradientClipByValue",
@@ -216,6 +217,26 @@ class Adam(Optimizer):
     def scaled_epsilon(self, correction: Variable) -> Variable | float:
         """What is added to the uncorrected √v."""
         return self.epsilon * correction
+
+
+class AdamW(Adam):
+    """Adam that also subtracts rate · weight_decay · weight, apart from the gradient's moments."""
+
+    def __init__(
+        self,
+        learning_rate: Rate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        weight_decay: float = 0.01,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, **options)
+        self.weight_decay = _amount("weight_decay", weight_decay)
+
+    def step(self, weight: Parameter, gradient: Variable, rate: Variable) -> Variable:
+        shrinking = ops.cast(rate * self.weight_decay, weight.dtype)
+        return super().step(weight, gradient, rate) + shrinking * weight
 
 
 class RMSProp(Optimizer):

@@ -138,7 +138,9 @@ class Plan:
 
 def used_inputs(op: Op, program: Program) -> tuple[Variable, ...]:
     """An op's inputs, less the one that the program's mode does not use."""
-    return (op.inputs[program.for_test],) if op.kind in ("by_mode", "write") else op.inputs
+    if op.kind not in ("by_mode", "write"):
+        return op.inputs
+    return (op.inputs[program.for_test and not (program.keeps_noise and "explores" in op.attrs)],)
 
 
 def sizes_in(op: Op) -> Iterator[Size]:

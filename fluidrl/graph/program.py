@@ -124,7 +124,7 @@ class Program(Guarded):
         self.losses: list[Variable] = []
         # What tells how an update went. Each is recorded only for an agent that logs it.
         self.diagnostics: dict[str, Callable[[], Variable]] = {}
-        self.for_test = False
+        self.for_test = self.keeps_noise = False
         self.is_staged = False
         # How rows divide into sequences, for each length of a first axis that is ragged.
         self.lods: dict[Size, Any] = {}
@@ -258,10 +258,11 @@ class Program(Guarded):
             generator = new_generator()
         self._generators[op] = generator
 
-    def clone(self, for_test: bool = False) -> Program:
+    def clone(self, for_test: bool = False, keep_noise: bool = False) -> Program:
         """A copy that shares the weights and accepts the same fetch variables.
 
-        With `for_test`, it writes no weights, and dropout and batch norm act as at test time.
+        With `for_test`, it writes no weights, and dropout and batch norm act as at test time. So do
+        noisy layers, unless the copy is to explore and `keep_noise` is set.
         """
         twin = type(self)()
         twin.ops, twin.losses = list(self.ops), list(self.losses)
@@ -270,6 +271,7 @@ class Program(Guarded):
         twin.is_staged = self.is_staged
         twin._variables, twin._current = set(self._variables), dict(self._current)
         twin.for_test = for_test or self.for_test
+        twin.keeps_noise = keep_noise or (self.keeps_noise and not for_test)
         twin.writes = {} if for_test else dict(self.writes)
         twin._generators = dict(self._generators)
         twin.random_seed = self._random_seed

@@ -67,7 +67,7 @@ from fluidrl.layers.custom import paddle_op
 from fluidrl.layers.dense import create_parameter, embedding, fc
 from fluidrl.layers.gated import dynamic_gru, dynamic_lstm, gru_unit, lstm_unit
 from fluidrl.layers.images import conv2d, conv2d_transpose, pool2d
-from fluidrl.layers.indexing import gather, one_hot, pick, scatter, topk
+from fluidrl.layers.indexing import gather, one_hot, pick, scatter, sort, take_along_axis, topk
 from fluidrl.layers.inputs import (
     assign,
     data,
@@ -90,6 +90,7 @@ from fluidrl.layers.losses import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
+from fluidrl.layers.noisy import noisy_fc
 from fluidrl.layers.normalization import batch_norm, layer_norm
 from fluidrl.layers.recurrent import gru, lstm
 from fluidrl.layers.reductions import (
@@ -159,7 +160,7 @@ from fluidrl.layers.shapes import (
 __all__ = [
     "data", "fill_constant", "fill_constant_batch_size_like", "zeros", "ones", "zeros_like",
     "ones_like", "row_numbers", "shape", "assign", "piecewise_decay",
-    "fc", "embedding", "create_parameter",
+    "fc", "noisy_fc", "embedding", "create_parameter",
     "conv2d", "conv2d_transpose", "pool2d",
     "batch_norm", "layer_norm",
     "abs", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "logical_not", "relu",
@@ -175,7 +176,7 @@ __all__ = [
     "logsumexp", "argmax", "argmin", "cumsum", "l2_normalize",
     "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "concat", "stack", "split",
     "unstack", "slice", "expand", "expand_as", "reverse",
-    "one_hot", "pick", "gather", "scatter", "topk",
+    "one_hot", "pick", "gather", "take_along_axis", "scatter", "topk", "sort",
     "square_error_cost", "mse_loss", "huber_loss", "cross_entropy", "softmax_with_cross_entropy",
     "sigmoid_cross_entropy_with_logits",
     "uniform_like", "normal_like", "uniform_random", "gaussian_random",

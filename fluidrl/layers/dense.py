@@ -53,11 +53,15 @@ class fc(Layer):
         width = product(x.sizes[kept:])
         if not 1 <= kept <= x.ndim or not isinstance(width, int):
             raise BuildError(f"{self.name}: {x!r} has no fixed width after its first {kept} axes.")
-        self.weight.build((width, self.size))
-        result = ops.matmul(ops.reshape(x, (product(x.sizes[:kept]), width)), self.weight)
-        if self.bias is not None:
-            result = result + self.bias
+        weight, bias = self._weights(width)
+        result = ops.matmul(ops.reshape(x, (product(x.sizes[:kept]), width)), weight)
+        if bias is not None:
+            result = result + bias
         return activation(self.act)(ops.reshape(result, (*x.sizes[:kept], self.size)))
+
+    def _weights(self, width: int) -> tuple[Value, Value | None]:
+        self.weight.build((width, self.size))
+        return self.weight, self.bias
 
 
 class embedding(Layer):

@@ -7,7 +7,7 @@ from fluidrl.graph import Variable, ops
 from fluidrl.graph.dtypes import promote
 from fluidrl.graph.ops import Value
 from fluidrl.graph.ops.values import may_equal
-from fluidrl.graph.sizes import Size, describe, product
+from fluidrl.graph.sizes import Size, describe
 from fluidrl.layers.base import layer, whole_numbers
 
 
@@ -81,11 +81,51 @@ def scatter(
     return ops.where(ops.reshape(last > 0, (rows,) + (1,) * (x.ndim - 1)), replacement, x)
 
 
+def _along_axis(x: Variable, index: Variable, axis: int) -> Variable:
+    """For an index that is known to be in range."""
+    places = None
+    for at, size in enumerate(x.sizes):
+        line = tuple(size if other == at else 1 for other in range(x.ndim))
+        steps = index if at == axis else ops.reshape(ops.arange(size), line)
+        places = steps if places is None else places * ops.length(size, "int64") + steps
+    assert places is not None
+    return ops.reshape(ops.gather(ops.reshape(x, [-1]), ops.reshape(places, [-1])), places.sizes)
+
+
+@layer
+def take_along_axis(input: Value, indices: Value, axis: int, name: str | None = None) -> Variable:
+    """As in NumPy: on axis 1, `result[i, j] = input[i, indices[i, j]]`.
+
+    Both have the same rank, and their other axes broadcast.
+    """
+    x = ops.as_variable(input)
+    axis = ops.as_axis(axis, x.ndim, "take_along_axis")
+    index = ops.checked_index(indices, x.sizes[axis], "take_along_axis")
+    others = (pair for at, pair in enumerate(zip(x.sizes, index.sizes, strict=False)) if at != axis)
+    if index.ndim != x.ndim or not all(1 in pair or may_equal(*pair) for pair in others):
+        raise BuildError(
+            f"take_along_axis: indices of shape {describe(index.sizes)} do not fit {x!r}. They "
+            f"need its rank, and its lengths or 1 on every axis but {axis}."
+        )
+    return _along_axis(x, index, axis)
+
+
 def topk(input: Value, k: int) -> tuple[Variable, Variable]:
     """The k largest entries on the last axis, largest first, and their positions."""
     x = ops.as_variable(input)
     positions = ops.top_indices(x, *whole_numbers(k, "topk: k", 1, count=1))
-    rows = product(x.sizes[:-1])
-    starts = ops.reshape(ops.arange(rows) * x.shape[-1], (rows, 1))
-    flat = ops.reshape(ops.reshape(positions, (rows, positions.sizes[-1])) + starts, [-1])
-    return ops.reshape(ops.gather(ops.reshape(x, [-1]), flat), positions.sizes), positions
+    return _along_axis(x, positions, x.ndim - 1), positions
+
+
+@layer
+def sort(
+    input: Value, axis: int = -1, descending: bool = False, name: str | None = None
+) -> Variable:
+    """The values in order along an axis of fixed length. NaN counts as the largest."""
+    x = ops.as_variable(input)
+    order, axis = list(range(x.ndim)), ops.as_axis(axis, x.ndim, "sort")
+    if x.shape[axis] < 1:
+        raise BuildError(f"sort: axis {axis} of {x!r} has no fixed length.")
+    order[axis], order[-1] = order[-1], order[axis]
+    falling, _ = topk(ops.transpose(x, order), x.shape[axis])
+    return ops.transpose(falling if descending else falling[..., ::-1], order)

@@ -11,9 +11,10 @@ from typing import Any
 from fluidrl.errors import BuildError
 from fluidrl.graph import Program
 from fluidrl.loop import feeding
-from fluidrl.loop.buffers.replay import Replay
+from fluidrl.loop.buffers.replay import Dataset, Replay
 from fluidrl.loop.buffers.rollout import Rollout
 from fluidrl.loop.calls import Call
+from fluidrl.loop.data import Encode
 from fluidrl.loop.minibatches import in_order, minibatches
 from fluidrl.loop.moments import follow_observations
 from fluidrl.loop.nodes import Clock, Copy, Increment, Reached
@@ -45,6 +46,8 @@ class Declarations(Unsearched):
             envs.masked,
         )
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        self.has_data = recording.data is not None
+        self.has_held_out = recording.data is not None and recording.data.held_out is not None
 
     @property
     def observations(self) -> Rows:
@@ -206,6 +209,15 @@ class Declarations(Unsearched):
         with self.recording.block(f"when {flags.name}", select.parts):
             yield
 
+    @contextmanager
+    def while_stepping(self) -> Iterator[None]:
+        """A block that is put off until the next step's actions have gone to the environments.
+
+        With `env_processes`, it runs while they step. The results are the same without.
+        """
+        with self.recording.put_off():
+            yield
+
     def minibatches(self, batch: Mapping[str, Value], size: int) -> AbstractContextManager[Rows]:
         """A block that takes every row once, shuffled, in near-equal parts of at most `size`."""
         return minibatches(self.recording, batch, whole("minibatches: size", size, 1))
@@ -235,6 +247,29 @@ class Declarations(Unsearched):
         """Room for the latest `size` steps. With a `priority_alpha` they are drawn by priority."""
         rewards = gamma, normalize_rewards, reward_clip
         return Replay(self.recording, size, n_step, priority_alpha, *rewards)
+
+    def dataset(
+        self,
+        *,
+        held_out: bool = False,
+        encode: Encode = None,
+        gamma: float = 0.99,
+        n_step: int = 1,
+        normalize_rewards: bool = False,
+        reward_clip: float = 0.0,
+    ) -> Replay:
+        """The run's data, or its `held_out` episodes, as a replay to draw from.
+
+        "action" is the environment's, or what `encode` makes of a batch of those.
+        """
+        rewards = gamma, normalize_rewards, reward_clip
+        return Dataset(self.recording, held_out, encode, n_step, *rewards)
+
+    def normalize_by_data(self, normalizer: Normalizer, name: str = "obs") -> None:
+        """Have a `normalizer` that has seen nothing start with the statistics of the run's data."""
+        self.recording.at_start.append(
+            self.recording.require_data().statistics_setter(normalizer, name)
+        )
 
     def rollout(
         self,

@@ -98,6 +98,7 @@ class Environments:
         if frame_stack < 1 or seed < 0:
             raise SettingsError("frame_stack must be at least 1, and the seed at least 0.")
         is_open = isinstance(env, Source)
+        self._given, self._spare = env, list[gym.Env]()
         self.source = source = env if is_open else open_source(env, seed, num_envs, env_processes)
         count = self.num_envs = source.count
         self.frame_stack, self.masked = frame_stack, source.masked
@@ -117,6 +118,19 @@ class Environments:
         except BaseException:
             self.close()
             raise
+
+    def example(self) -> gym.Env | None:
+        """One of the environments, or a spare that is made like them, to ask and not to step."""
+        given = self._given
+        if (found := self.source.first_env or self.source.made) is not None:
+            return found
+        if isinstance(given, VectorEnv):
+            base = vars(given.unwrapped)
+            given = next(iter(base.get("envs") or base.get("env_fns") or [base.get("_env")]))
+        if callable(given) and not isinstance(given, gym.Env):
+            self._spare = self._spare or [given()]
+            return self._spare[0]
+        return given if isinstance(given, gym.Env) else None
 
     def _stacks(self, prefix: str) -> Rows:
         stacks = {}
@@ -184,6 +198,8 @@ class Environments:
         self.source.close()
         if self.source.made is not None:
             self.source.made.close()
+        while self._spare:
+            self._spare.pop().close()
 
     def _arrays(self) -> Arrays:
         arrays = {"returns": self.returns, "lengths": self.lengths, "tally": self.tally}

@@ -12,13 +12,17 @@ from typing import Any, Self
 import numpy as np
 
 from fluidrl.backends.native.toolchain import foreseeing
+from fluidrl.datasets.files import DataSource, read_log
 from fluidrl.errors import CompileError, SettingsError, TrainingError
 from fluidrl.graph import seeded
+from fluidrl.loop.buffers.replay import in_range
+from fluidrl.loop.data import LoopData
 from fluidrl.loop.declaring import Declarations
 from fluidrl.loop.environments import Environments, Tally
 from fluidrl.loop.nodes import Block, Watch
 from fluidrl.loop.programs import Run, guarding_syncs, trained_weights
 from fluidrl.loop.recording import Recording
+from fluidrl.loop.sources.source import Source
 from fluidrl.loop.state import LoopState
 from fluidrl.loop.values import whole
 from fluidrl.loop.walkers import CWalker, PythonWalker, walker_recipe
@@ -31,7 +35,8 @@ class Loop(Declarations):
 
     `env` is an id, a function that makes an environment, an environment or a vector environment.
     `steps` is the length of the whole run, which schedules follow. The `options` `num_envs`,
-    `env_processes` and `frame_stack` default to a built-in agent's settings.
+    `env_processes` and `frame_stack` default to a built-in agent's settings. `data` is a log, of
+    whose episodes the share `held_out` is kept apart. With one, `env` may be left out.
 
     Everything depends on counts alone, never on where `advance` stopped, so a run gives the same
     bits however it is cut up, saved and restored. So does `in_c=False`, which walks the same nodes
@@ -41,20 +46,29 @@ class Loop(Declarations):
     def __init__(
         self,
         agent: Any,
-        env: Any,
+        env: Any = None,
         *,
         steps: int,
         seed: int = 0,
         build: Callable[[Loop], Any] | None = None,
         in_c: bool = True,
+        data: DataSource | None = None,
+        held_out: float = 0.0,
         **options: int,
     ) -> None:
         self.agent, backend = agent, agent.executor.backend
         steps, seed = whole("steps", steps, 1), whole("seed", seed, 0)
         self.seed = seed
+        log = None if data is None else read_log(data)
+        if env is None and log is not None:
+            env = Source(1, *log.spaces(), log.masked)
         envs = env if isinstance(env, Environments) else _opened(agent, env, seed, options)
         try:
-            super().__init__(recording := Recording(agent, envs, steps, seed, backend))
+            recording = Recording(agent, envs, steps, seed, backend)
+            if log is not None:
+                share = in_range("held_out", held_out, 0.9)
+                recording.data = recording.saved["data"] = LoopData(log, envs.source, share)
+            super().__init__(recording)
             # Apart from the seeds of an agent that was built with the same number.
             with seeded(int(np.random.SeedSequence([seed, 2]).generate_state(1)[0])):
                 (build or agent.build_loop)(self)

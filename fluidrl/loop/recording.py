@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fluidrl.errors import BuildError
+from fluidrl.errors import BuildError, SettingsError
 from fluidrl.graph import Program, Variable
+from fluidrl.loop.data import LoopData
 from fluidrl.loop.environments import Environments
-from fluidrl.loop.nodes import Block, Clock, Counts, Node, Restore, Watch
+from fluidrl.loop.nodes import Block, Clock, Counts, Increment, Node, Restore, Watch
 from fluidrl.loop.programs import Run
 from fluidrl.loop.values import Value, counter
 from fluidrl.models.attributes import Unsearched, find
@@ -46,6 +47,10 @@ class Recording(Unsearched):
         # Each block of a full rollout, and the part of one that comes before `hand_over`.
         self.full_blocks: list[Block] = []
         self.before_hand_over: list[Node] | None = None
+        # What runs between sending the actions and hearing of their step.
+        self.meanwhile: list[Block] = []
+        self.data: LoopData | None = None
+        self.draws_from_data = False
         self._open = [self.root]
         # The innermost block that may be skipped, for each value that is filled in one.
         self._scopes: dict[Value, Block] = {}
@@ -91,6 +96,22 @@ class Recording(Unsearched):
         finally:
             self._open.pop()
 
+    @contextmanager
+    def put_off(self) -> Iterator[None]:
+        self.require_every_step("loop.while_stepping")
+        if self.step_place is None:
+            raise BuildError("loop.while_stepping comes after loop.step.")
+        passing = {*self.stepped, *(x for node in self.root.leaves() for x in node.writes)}
+        passing.difference_update(self.kept.values(), self.counts)
+        with self.block("while the environments step", 1) as block:
+            yield
+        for value in (x for node in block.leaves() for x in node.reads if x in passing):
+            raise BuildError(
+                f"loop.while_stepping runs during the next step, when {value.name} has changed. "
+                "Draw from a replay there, or assign the value to one from loop.keep."
+            )
+        self.meanwhile.append(block)
+
     @property
     def innermost(self) -> Block:
         return self._open[-1]
@@ -106,13 +127,21 @@ class Recording(Unsearched):
     def lag(self) -> int:
         """The steps that the present round of work is for. A schedule is read from before them."""
         if self.step_place is None:
-            return 0
+            return int(self.draws_from_data)
         return max([self.envs.num_envs, *(block.period for block in self._open)])
 
     def watch(
         self, name: str, value: Value, latest: Value | None = None, bounds: Any = None
     ) -> None:
         self.add(Watch(name, value, self.counts, latest, bounds))
+
+    def require_data(self) -> LoopData:
+        if self.data is None:
+            raise SettingsError(
+                f"{type(self.agent).__name__} learns from a log. Give one with --data FILE, or "
+                "data= in Python."
+            )
+        return self.data
 
     def name_of(self, program: Program) -> str:
         return self._program_names.get(program, "program")
@@ -140,13 +169,25 @@ class Recording(Unsearched):
 
     def finish(self) -> None:
         """Put in the environments' own nodes, and take out the work that nothing uses."""
-        if self.step_place is None:
+        if self.data is not None and not self.data.is_read:
+            raise SettingsError(
+                f"{type(self.agent).__name__} makes no use of data. The algorithms that do are bc, "
+                "iql, td3-bc and those with a replay; a loop of your own calls loop.dataset."
+            )
+        if self.step_place is None and not self.draws_from_data:
             raise BuildError("build_loop must step the environments, with loop.step(action).")
         for name, buffer in self.buffers.items():
             if not buffer.is_filled:
                 raise BuildError(f"Nothing is stored in the {name}. Call its add(step, ...).")
-        stepping = self.envs.source.nodes(self.counts.steps, self.backend)
-        self.root.body[self.step_place : self.step_place] = stepping
+        if self.step_place is None:
+            # With nothing to step, each iteration counts as a step.
+            self.root.body.insert(0, Increment(self.counts.steps))
+        else:
+            stepping = self.envs.source.nodes(self.counts.steps, self.backend)
+            if self.meanwhile:
+                stepping = [*self.envs.source.sending(), *self.meanwhile, *stepping]
+                self.root.body = [node for node in self.root.body if node not in self.meanwhile]
+            self.root.body[self.step_place : self.step_place] = stepping
         self.root.body += self.restores
         self._open = []
         needed: set[Value] = set()

@@ -58,6 +58,8 @@ class Split:
                 "rollout.full()` that is in no other block. The setting env_processes steps any "
                 "agent's environments in parallel."
             )
+        if recording.meanwhile:
+            self._refuse("it has a loop.while_stepping, and actors step while it learns anyway.")
         (latest,) = (node for node in body if isinstance(node, Latest))
         return blocks[0], latest, recording.buffers[Rollout.kind].ring
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fluidrl.errors import BuildError
+from fluidrl.errors import BuildError, SettingsError
 from fluidrl.loop.environments import Advance
 from fluidrl.loop.feeding import fitted
 from fluidrl.loop.nodes import Copy, Python
 from fluidrl.loop.ordering import Select
 from fluidrl.loop.recording import Recording
+from fluidrl.loop.sources.source import Source
 from fluidrl.loop.values import Value
 from fluidrl.spaces.actions import action_bounds
 
@@ -40,6 +41,11 @@ def record_step(recording: Recording, action: Any) -> Step:
     recording.require_every_step("loop.step")
     if recording.step_place is not None:
         raise BuildError("A loop steps its environments once in each iteration.")
+    if recording.data is not None and type(recording.envs.source) is Source:
+        raise SettingsError(
+            f"{type(recording.agent).__name__} needs an environment to step. Name one, or learn "
+            "from the data alone with bc, iql or td3-bc."
+        )
     envs, taken = recording.envs, recording.envs.source.action
     what = f"An action in {envs.action_space}"
     if not isinstance(action, Value) or action.varies:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fluidrl import layers
@@ -121,9 +121,7 @@ class _Prelude(Model):
 
     def __init__(self, architecture: Architecture) -> None:
         assert architecture.recurrent is not None
-        plain = Architecture(
-            architecture.hidden_sizes[:1], architecture.activation, architecture.image_shapes
-        )
+        plain = replace(architecture, hidden_sizes=architecture.hidden_sizes[:1], recurrent=None)
         self.torso = Torso(plain, ORTHOGONAL)
         self.cell = CELLS[architecture.recurrent](architecture.recurrent_size)
 

@@ -33,18 +33,47 @@ ORTHOGONAL = Orthogonal(math.sqrt(2))
 
 @dataclass(frozen=True)
 class Architecture:
-    """The hidden layers of a network, the [C, H, W] of each image that it takes, and its cell."""
+    """The hidden layers of a network, the [C, H, W] of each image that it takes, and its cell.
+
+    `convolutions` has the filters, size and stride of each. Without any, an image's size chooses.
+    With `noise` above 0, dense layers are noisy and start at that σ. `layer_norm` comes before each
+    activation.
+    """
 
     hidden_sizes: Sequence[int] = (64, 64)
     activation: str = "relu"
     image_shapes: Sequence[tuple[int, ...]] = ()
     recurrent: str | None = None
     recurrent_size: int = 64
+    convolutions: Sequence[tuple[int, ...]] = ()
+    noise: float = 0.0
+    layer_norm: bool = False
+
+    def dense(self, size: int, initializer: Initializer, act: str | None = None) -> Any:
+        if self.noise:
+            return layers.noisy_fc(size, sigma=self.noise, act=act)
+        return dense(size, initializer, act)
+
+    def convolutions_for(self, shape: tuple[int, ...]) -> Sequence[tuple[int, ...]]:
+        usual = _NATURE_CNN if min(shape[1:]) >= _NATURE_LEAST_SIDE else _SMALL_CNN
+        return self.convolutions or usual
 
 
 def dense(size: int, initializer: Initializer, act: str | None = None) -> Any:
     """A dense layer whose weight starts from `initializer`."""
     return layers.fc(size=size, act=act, param_attr=ParamAttr(initializer=initializer))
+
+
+class _Normed(Model):
+    """A layer, then layer norm and an activation. An image is normalised at each pixel."""
+
+    def __init__(self, layer: Any, act: str) -> None:
+        self.layer, self.norm = layer, layers.layer_norm(begin_norm_axis=-1, act=act)
+
+    def __call__(self, x: Variable) -> Variable:
+        if (y := self.layer(x)).ndim == 2:
+            return self.norm(y)
+        return layers.transpose(self.norm(layers.transpose(y, [0, 2, 3, 1])), [0, 3, 1, 2])
 
 
 class Torso(Model):
@@ -54,24 +83,25 @@ class Torso(Model):
     """
 
     def __init__(self, architecture: Architecture, initializer: Initializer) -> None:
-        self.convolutions = [
+        is_plain = not architecture.layer_norm
+        self.convolutions: list[list[Any]] = [
             [
                 layers.conv2d(
                     num_filters=filters,
                     filter_size=size,
                     stride=stride,
-                    act="relu",
+                    act="relu" if is_plain else None,
                     param_attr=ParamAttr(initializer=initializer),
                 )
-                for filters, size, stride in (
-                    _NATURE_CNN if min(shape[1:]) >= _NATURE_LEAST_SIDE else _SMALL_CNN
-                )
+                for filters, size, stride in architecture.convolutions_for(shape)
             ]
             for shape in architecture.image_shapes
         ]
-        self.hidden = [
-            dense(size, initializer, architecture.activation) for size in architecture.hidden_sizes
-        ]
+        act, sizes = architecture.activation, architecture.hidden_sizes
+        self.hidden = [architecture.dense(n, initializer, act if is_plain else None) for n in sizes]
+        if not is_plain:
+            self.convolutions = [[_Normed(x, "relu") for x in stack] for stack in self.convolutions]
+            self.hidden = [_Normed(layer, act) for layer in self.hidden]
         kind = architecture.recurrent
         self.cell = None if kind is None else CELLS[kind](architecture.recurrent_size)
 
@@ -93,30 +123,50 @@ class Torso(Model):
 
 
 class QNetwork(Model):
-    """`value(obs)` is one value per action. With `dueling` it is V + A − mean(A)."""
+    """`value(obs)` is one value per action, or `atoms` of them, as [B, actions, atoms].
 
-    def __init__(self, architecture: Architecture, actions: int, dueling: bool = False) -> None:
-        self.torso = Torso(architecture, FAN_IN_UNIFORM)
-        self.head = dense(actions, FAN_IN_UNIFORM)
-        self.state_head = dense(1, FAN_IN_UNIFORM) if dueling else None
+    With `dueling` it is V + A − mean(A).
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        actions: int,
+        dueling: bool = False,
+        atoms: int | None = None,
+    ) -> None:
+        self.torso, self.atoms = Torso(architecture, FAN_IN_UNIFORM), atoms
+        self.head = architecture.dense(actions * (atoms or 1), FAN_IN_UNIFORM)
+        self.state_head = architecture.dense(atoms or 1, FAN_IN_UNIFORM) if dueling else None
+
+    def _by_action(self, outputs: Variable) -> Variable:
+        return outputs if self.atoms is None else layers.reshape(outputs, [0, -1, self.atoms])
 
     def value(self, obs: Features, memory: Remember = None) -> Variable:
         hidden = self.torso.forward(obs, memory=memory)
-        values = self.head(hidden)
+        values = self._by_action(self.head(hidden))
         if self.state_head is None:
             return values
-        return self.state_head(hidden) + values - layers.reduce_mean(values, dim=1, keep_dim=True)
+        state = self._by_action(self.state_head(hidden))
+        return state + values - layers.reduce_mean(values, dim=1, keep_dim=True)
 
 
 class PolicyNetwork(Model):
     """`policy(obs)` is logits, or `(mean, log_std)` with one learned spread for all states.
 
-    Where actions are of both kinds, that many `logits` come before the means.
+    Where actions are of both kinds, that many `logits` come before the means. `tanh_mean` keeps
+    those within [-1, 1].
     """
 
     def __init__(
-        self, architecture: Architecture, size: int, continuous: bool = False, logits: int = 0
+        self,
+        architecture: Architecture,
+        size: int,
+        continuous: bool = False,
+        logits: int = 0,
+        tanh_mean: bool = False,
     ) -> None:
+        self.logits, self.tanh_mean = logits, tanh_mean and continuous
         self.torso = Torso(architecture, ORTHOGONAL)
         # A small last layer starts the policy near uniform.
         self.head = dense(size, Orthogonal(0.01))
@@ -131,6 +181,9 @@ class PolicyNetwork(Model):
 
     def _policy_from(self, hidden: Variable) -> Any:
         output = self.head(hidden)
+        if self.tanh_mean:
+            means = layers.tanh(output[:, self.logits :])
+            output = layers.concat([output[:, : self.logits], means], 1) if self.logits else means
         return output if self.log_std is None else (output, self.log_std())
 
 
@@ -144,8 +197,9 @@ class ActorCriticNetwork(PolicyNetwork):
         continuous: bool = False,
         shared: bool = False,
         logits: int = 0,
+        tanh_mean: bool = False,
     ) -> None:
-        super().__init__(architecture, size, continuous, logits)
+        super().__init__(architecture, size, continuous, logits, tanh_mean)
         self.value_torso = None if shared else Torso(architecture, ORTHOGONAL)
         self.value_head = dense(1, Orthogonal(1.0))
 

@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from fluidrl.errors import SettingsError
+from fluidrl.spaces.actions import whole_range
+from fluidrl.spaces.nesting import leaves_of
 from fluidrl.storage.checks import reading
 
 
@@ -32,6 +34,35 @@ def _bound_from_json(values: list[Any], shape: tuple[int, ...], dtype: np.dtype)
     return np.full(shape, bound[0], dtype) if bound.size == 1 else bound.reshape(shape)
 
 
+def as_seen(space: Space) -> Space:
+    """Mark a space whose range is only what a log has shown of a real one."""
+    for _, leaf in leaves_of(space):
+        leaf.is_seen = True
+    return space
+
+
+def was_seen_in(space: Space, real: Space) -> bool:
+    """Whether `space` is marked so, and `real` has every value of it."""
+
+    def fits(ours: Any, theirs: Any) -> bool:
+        if (
+            type(ours) is not type(theirs)
+            or ours.shape != theirs.shape
+            or not hasattr(ours, "is_seen")
+        ):
+            return False
+        bounds = [
+            (x.low, x.high) if isinstance(x, spaces.Box) else whole_range(x) for x in (ours, theirs)
+        ]
+        return bool(
+            np.all(np.float32(bounds[1][0]) <= bounds[0][0])
+            & np.all(bounds[0][1] <= np.float32(bounds[1][1]))
+        )
+
+    own, others = dict(leaves_of(space)), dict(leaves_of(real))
+    return list(own) == list(others) and all(fits(own[path], others[path]) for path in own)
+
+
 def space_to_json(space: Space) -> dict[str, Any]:
     """Describe a space with JSON values only."""
     if isinstance(space, spaces.Dict):
@@ -50,13 +81,17 @@ def space_to_json(space: Space) -> dict[str, Any]:
         fields = {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     else:
         raise unsupported(space)
-    return {**fields, "dtype": str(space.dtype)}
+    return {**fields, "dtype": str(space.dtype)} | (
+        {"seen": True} if hasattr(space, "is_seen") else {}
+    )
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
     """Rebuild the space that `space_to_json` described."""
     with reading("space"):
         kind = data["type"]
+        if data.get("seen"):
+            return as_seen(space_from_json(data | {"seen": False}))
         if kind == "Dict":
             return spaces.Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
         if kind == "Tuple":

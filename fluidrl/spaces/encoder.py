@@ -81,11 +81,16 @@ class ObservationEncoder(Model):
     """Declares the feeds of an observation space, and turns them into `Features`.
 
     Discrete values become one-hot, images [C, H, W], and all else is flattened into one vector.
-    `normalize` applies to Box leaves that are not images.
+    `normalize` applies to Box leaves that are not images, and `normalize_images` to each pixel.
     """
 
     def __init__(
-        self, layout: ObservationLayout, normalize: bool, frame_stack: int = 1, images: str = "auto"
+        self,
+        layout: ObservationLayout,
+        normalize: bool,
+        frame_stack: int = 1,
+        images: str = "auto",
+        normalize_images: bool = False,
     ) -> None:
         self.leaves, is_stacked = layout.leaves, frame_stack > 1 and images != "stacks"
         self._images = {
@@ -95,7 +100,11 @@ class ObservationEncoder(Model):
         self.normalizers = {
             leaf.name: Normalizer(math.prod(leaf.shape))
             for leaf in self.leaves
-            if normalize and isinstance(leaf.space, spaces.Box) and not self._images[leaf.name]
+            if (
+                normalize_images
+                if self._images[leaf.name]
+                else normalize and isinstance(leaf.space, spaces.Box)
+            )
         }
 
     def part(self, key: object) -> ObservationEncoder:
@@ -108,6 +117,11 @@ class ObservationEncoder(Model):
     def image_shapes(self) -> list[tuple[int, ...]]:
         return [image.shape for leaf in self.leaves if (image := self._images[leaf.name])]
 
+    def _numbers(self, leaf: Leaf, raw: Variable) -> Variable:
+        flat = layers.reshape(raw, [-1, math.prod(leaf.shape)])
+        normalizer = self.normalizers.get(leaf.name)
+        return normalizer.forward(flat) if normalizer else _scaled(leaf, flat)
+
     def declare(self, prefix: str = "") -> Features:
         """Add the data layers, named `prefix` + the leaf's name, to the current program."""
         images, vectors = [], []
@@ -116,14 +130,16 @@ class ObservationEncoder(Model):
             if leaf.dtype == np.int64:
                 vectors.append(one_hot_choices(leaf.space, raw))
             elif form := self._images[leaf.name]:
-                image = _scaled(leaf, raw)
+                image = (
+                    layers.reshape(self._numbers(leaf, raw), [-1, *leaf.shape])
+                    if leaf.name in self.normalizers
+                    else _scaled(leaf, raw)
+                )
                 if form.has_channels_last:
                     *outer, height, width, channels = range(image.ndim)
                     image = layers.transpose(image, [*outer, channels, height, width])
                 images.append(layers.reshape(image, [-1, *form.shape]))
             else:
-                flat = layers.reshape(raw, [-1, math.prod(leaf.shape)])
-                normalizer = self.normalizers.get(leaf.name)
-                vectors.append(normalizer.forward(flat) if normalizer else _scaled(leaf, flat))
+                vectors.append(self._numbers(leaf, raw))
         parts = [*images, layers.concat(vectors, axis=1)] if vectors else images
         return parts[0] if len(parts) == 1 else parts

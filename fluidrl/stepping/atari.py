@@ -11,7 +11,7 @@ from fluidrl.errors import SettingsError, import_extra
 
 # With one of these the user has chosen what is seen, so nothing is prepared.
 _OWN_OBSERVATIONS = {"obs_type", "frameskip", "sound_obs"}
-_NOOPS = 30
+_NOOPS, _SIDE = 30, 84
 
 
 def register_games(env_id: str) -> None:
@@ -28,9 +28,12 @@ def make_game(make: Any, options: dict[str, Any], registered: dict[str, Any]) ->
     if not isinstance(stickiness, int | float) or not 0 <= stickiness <= 1:
         raise SettingsError(f"repeat_action_probability must be from 0 to 1, not {stickiness!r}.")
     options = options | {"repeat_action_probability": 0.0}
+    side, rows = options.pop("screen_size", None), options.pop("screen_rows", None)
     is_raw = any(options.get(name) not in (None, False) for name in _OWN_OBSERVATIONS)
     if isinstance(options.get("frameskip"), list):
         options["frameskip"] = tuple(options["frameskip"])
+    if is_raw and (side, rows) != (None, None):
+        raise SettingsError("screen_size and screen_rows apply only to the usual, grey frames.")
     if not is_raw:
         import_extra("cv2", "atari")
         options |= {"frameskip": 1, "obs_type": "grayscale"}
@@ -40,7 +43,33 @@ def make_game(make: Any, options: dict[str, Any], registered: dict[str, Any]) ->
     if is_raw:
         return env
     can_wait = game.get_action_meanings()[0] == "NOOP" and not game.continuous
-    return gym.wrappers.AtariPreprocessing(env, noop_max=_NOOPS * can_wait)
+    # The wrapper fetches the two screens in four that it needs, and drops those of the game.
+    screen = game._get_obs()
+    game._get_obs = lambda: screen
+    return _Frames(env, _NOOPS * can_wait, _SIDE if side is None else side, rows)
+
+
+class _Frames(gym.wrappers.AtariPreprocessing):
+    """The usual preparation, of only the screen's `rows` from the first to before the second."""
+
+    def __init__(self, env: gym.Env, noop_max: int, side: Any, rows: Any) -> None:
+        height = (env.observation_space.shape or (0,))[0]
+        if type(side) is not int or not 8 <= side <= height:
+            raise SettingsError(f"screen_size is a whole number from 8 to {height}, not {side!r}.")
+        rows = (0, height) if rows is None else rows
+        is_pair = isinstance(rows, list | tuple) and [*map(type, rows)] == [int, int]
+        if not is_pair or not 0 <= rows[0] < rows[1] <= height:
+            raise SettingsError(f"screen_rows is two rising rows from 0 to {height}, not {rows!r}.")
+        super().__init__(env, noop_max=noop_max, screen_size=side)
+        self._rows = slice(*rows)
+
+    def _get_obs(self) -> Any:
+        screens = self.obs_buffer
+        self.obs_buffer = [screen[self._rows] for screen in screens]
+        try:
+            return super()._get_obs()
+        finally:
+            self.obs_buffer = screens
 
 
 class _Emulator:

@@ -9,7 +9,7 @@ import os
 import signal
 import traceback
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -129,6 +129,14 @@ def _serve(pipe: Any, parent_end: Any, factory: Factory, count: int, seed: int, 
         group.close()
 
 
+@contextlib.contextmanager
+def _reporting_ends() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError) as error:
+        raise TrainingError("An environment's process ended unexpectedly.") from error
+
+
 class ProcessGroup:
     """A `LocalGroup` shared out among worker processes, with the same results.
 
@@ -140,6 +148,7 @@ class ProcessGroup:
         self._shares = [slice(edges[i], edges[i + 1]) for i in range(processes)]
         self.kept: list[str] = []
         self._pipes: list[Any] = []
+        self._awaited: list[Any] = []
         self._workers: list[multiprocessing.Process] = []
         self._places: list[tuple[Any, int]] = []
         for share in self._shares:
@@ -153,13 +162,22 @@ class ProcessGroup:
             self._workers.append(worker)
             self._places += [(pipe, index) for index in range(size)]
 
-    def _ask(self, requests: list[tuple[Any, tuple[Any, ...]]]) -> list[Any]:
-        try:
+    def _post(self, requests: list[tuple[Any, tuple[Any, ...]]]) -> None:
+        with _reporting_ends():
+            # A step that was sent may have been abandoned, after an error.
+            while self._awaited:
+                self._awaited.pop().recv()
             for pipe, request in requests:
                 pipe.send((self.kept, *request))
-            replies = [pipe.recv() for pipe, _ in requests]
-        except (EOFError, OSError) as error:
-            raise TrainingError("An environment's process ended unexpectedly.") from error
+                self._awaited.append(pipe)
+
+    def _ask(self, requests: list[tuple[Any, tuple[Any, ...]]]) -> list[Any]:
+        self._post(requests)
+        return self._answers()
+
+    def _answers(self) -> list[Any]:
+        with _reporting_ends():
+            replies = [self._awaited.pop(0).recv() for _ in range(len(self._awaited))]
         for succeeded, reply in replies:
             if not succeeded:
                 failure = TrainingError(f"An environment failed in its process: {reply[0]}")
@@ -174,10 +192,14 @@ class ProcessGroup:
         pipe, place = self._places[index]
         return self._ask([(pipe, ("reset", place, seed))])[0]
 
-    def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+    def send(self, actions: Sequence[Any]) -> None:
         requests = [("step", actions[share]) for share in self._shares]
-        replies = self._ask(list(zip(self._pipes, requests, strict=True)))
-        return [result for reply in replies for result in reply]
+        self._post(list(zip(self._pipes, requests, strict=True)))
+
+    def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+        if not self._awaited:
+            self.send(actions)
+        return [result for reply in self._answers() for result in reply]
 
     def replay(self, index: int, seed: int, actions: Sequence[Any]) -> tuple[Any, Any] | None:
         pipe, place = self._places[index]

@@ -19,6 +19,19 @@ _LARGE = 2.0**16
 _BATCHES_WATCHED = 256
 
 
+def blurring(name: str, low: np.ndarray, high: np.ndarray) -> str | None:
+    """What is wrong, if float32 cannot show how a number moves between these bounds."""
+    size = np.minimum(abs(low), abs(high))
+    blurred = (size > _LARGE) & (low < high) & (high - low < 64 * np.spacing(np.float32(size)))
+    if not np.any(blurred):
+        return None
+    near, spread = (np.ravel(x)[np.argmax(blurred)] for x in (low, high - low))
+    return (
+        f"a number in {name!r} moves by {spread:.3g} near {near:.6g}, which float32 "
+        "cannot show. Take a fixed offset off it, or give the difference that matters"
+    )
+
+
 class Packer:
     """Copies single observations and their masks into feeds."""
 
@@ -69,17 +82,8 @@ class Packer:
             np.minimum(low, values.min(0)),
             np.maximum(high, values.max(0)),
         )
-        if self._batches == _BATCHES_WATCHED:
-            size = np.minimum(abs(low), abs(high))
-            blurred = (
-                (size > _LARGE) & (low < high) & (high - low < 64 * np.spacing(np.float32(size)))
-            )
-            if np.any(blurred):
-                near, spread = (np.ravel(x)[np.argmax(blurred)] for x in (low, high - low))
-                raise FeedError(
-                    f"A number in {name!r} moves by {spread:.3g} near {near:.6g}, which float32 "
-                    "cannot show. Take a fixed offset off it, or give the difference that matters."
-                )
+        if self._batches == _BATCHES_WATCHED and (problem := blurring(name, low, high)):
+            raise FeedError(f"{problem[0].upper()}{problem[1:]}.")
 
     def __call__(self, observations: Sequence[Any], infos: Sequence[Any]) -> Arrays:
         frames = self.layout.feed(list(observations))

@@ -25,7 +25,7 @@ class Stepper(ABC):
     One that `waits` spends a step on each reset, as Gymnasium's next-step autoreset does.
     """
 
-    waits = False
+    waits = is_remote = False
     first_env: gym.Env | None = None
 
     def __init__(self, count: int, spaces: tuple[gym.Space, gym.Space], seed: int) -> None:
@@ -51,6 +51,10 @@ class Stepper(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray, frames: Arrays) -> Outcome:
         """Step every environment once, and put the successors in `frames`."""
+
+    def send(self, actions: np.ndarray) -> None:
+        """If it `is_remote`, start the `step` that will be called next, with the same actions."""
+        raise NotImplementedError
 
     @abstractmethod
     def entries(self, name: str) -> list[Any]:
@@ -83,6 +87,11 @@ class PlainStepper(Stepper):
         super().__init__(count, group.spaces(), seed)
         self._group = group
         self.first_env = group.envs[0] if isinstance(group, LocalGroup) else None
+        self.is_remote = isinstance(group, ProcessGroup)
+
+    def send(self, actions: np.ndarray) -> None:
+        assert isinstance(self._group, ProcessGroup)
+        self._group.send(split_actions(actions, self.action_space))
 
     def start(self) -> Arrays:
         resets = [self._group.reset(i, self._reseed(i, 0)) for i in range(self.count)]

@@ -10,6 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from fluidrl.agents.settings import Settings, checked
+from fluidrl.datasets.files import DataSource, located, read_log
+from fluidrl.datasets.log import Log
 from fluidrl.errors import SettingsError, StorageError
 from fluidrl.models import statistics
 from fluidrl.spaces.descriptions import space_from_json
@@ -32,11 +34,13 @@ from fluidrl.training.parents import Parent
 from fluidrl.training.preparing import prepared, require_same_task
 from fluidrl.training.results import Callback, TrainResult
 from fluidrl.training.signals import DeferredSignals
-from fluidrl.training.task import EnvSource, Task
+from fluidrl.training.task import EnvSource, LoggedTask, Task
 from fluidrl.training.unused import warn_of_unused
 
 # A preset cannot change how an existing environment was made.
 _CONSTRUCTION_KEYS = ("env_kwargs", "num_envs", "env_processes")
+# The share of a log's episodes that judges a run without an environment.
+_HELD_OUT = 0.1
 
 
 def train(
@@ -58,6 +62,7 @@ def train(
     ray_files: Iterable[str | os.PathLike[str]] = (),
     quiet: bool = False,
     init: str | os.PathLike[str] | None = None,
+    data: DataSource | None = None,
     **overrides: Any,
 ) -> TrainResult:
     """Train an agent, and return it with the run folder and its summary.
@@ -72,6 +77,8 @@ def train(
     that many Ray actors, on this machine or on the cluster at `ray_address`, which is sent your
     code and `ray_files`. A `model` is trained in place, unless an earlier result holds it.
     `init` names a run whose weights and observation statistics this one starts with.
+    `data` is a log to learn from: an .npz file, a Minari dataset or a dict of arrays. An algorithm
+    that learns from that alone needs no `env`.
     `seeds`, such as "0-4", trains a group of runs side by side, and returns a `GroupResult`.
     """
     if isinstance(settings, Settings):
@@ -98,15 +105,20 @@ def train(
         layer["env"] = env if isinstance(env, str) else None
     if isinstance(layer.get("env"), str):
         layer["env"] = with_version(layer["env"])
+    layer["data"], log = _data(layer.get("data") if data is None else data)
     written, parent = layer, None
     if layer.get("init") is not None:
         layer["init"] = os.path.abspath(os.path.expanduser(checked("init", layer["init"], str)))
         parent = Parent.read(layer["init"])
         layer = parent.under(layer, is_named, model is not None)
     source = layer.get("env") if env is None or isinstance(env, str) else env
-    if source is None:
+    if source is not None:
+        task = Task(source)
+    elif log is not None:
+        task = LoggedTask(log)
+        layer = {"held_out": _HELD_OUT} | layer | ({} if eval_env else {"eval_every": 0})
+    else:
         raise SettingsError("Name an environment, as in `fluidrl train dqn CartPole-v1`.")
-    task = Task(source)
     seed = checked("seed", layer.get("seed", RunConfig.seed), least=0, most=2**128)
     own = None if is_named else given_agent(algorithm, model or named_model, seed)  # type: ignore[arg-type]
     model = to_train(model)
@@ -126,10 +138,21 @@ def train(
     config_text, listeners = chosen.to_toml(), as_callbacks(callbacks)
     if out is not None:
         RunFolder(out).require_unused()
-    task = Task(source, chosen.env_kwargs, chosen.wrappers)
+    if source is not None:
+        task = Task(source, chosen.env_kwargs, chosen.wrappers)
     # The folder comes last, so that a run that cannot start leaves nothing behind.
     with prepared(
-        chosen, task, eval_env, model, own, noted, ray_address, ray_files, algorithm, parent
+        chosen,
+        task,
+        log=log,
+        eval_env=eval_env,
+        model=model,
+        agent=own,
+        noted=noted,
+        ray_address=ray_address,
+        ray_files=ray_files,
+        made_by=algorithm,
+        parent=parent,
     ) as run:
         given = written | _given(eval_env=eval_env and True)
         warn_of_unused(given, chosen, run.agent, task.name)
@@ -140,6 +163,7 @@ def train(
                 "own_model": own_agents.description(run.agent, chosen)["own_model"],
                 "own_eval_env": eval_env is not None,
                 "whole_episodes": True,
+                **_given(has_data=log and True, without_env=source is None or None),
             }
             folder.create(
                 config_text,
@@ -152,6 +176,12 @@ def train(
                 return run.train(folder, listeners, signals, quiet)
             finally:
                 hand_out(run.agent, run.origin, starts, noted)
+
+
+def _data(source: DataSource | None) -> tuple[str | None, Log | None]:
+    """Its path, if it has one, and the log."""
+    path = located(source) if isinstance(source, str | os.PathLike) else None
+    return path, None if source is None else read_log(source)
 
 
 def _named_config(
@@ -174,6 +204,7 @@ def resume(
     steps: int | None = None,
     model: Any = None,
     agent: AgentSource | None = None,
+    data: DataSource | None = None,
     callbacks: Callback | Iterable[Callback] = (),
     eval_env: EnvSource | None = None,
     checkpoint_every: int | None = None,
@@ -189,7 +220,7 @@ def resume(
     Pass `env`, `eval_env`, `model` and `agent` again if `train` was given objects; `agent` is a new
     one, or a function that makes it. `steps` sets a new total; the keys that time evaluation, logs
     and checkpoints may change too, and so may the number of `actors`. `ray_address` and
-    `ray_files` are not stored, so pass them again.
+    `ray_files` are not stored, so pass them again. Pass `data` too if it was a dict, or has moved.
     """
     folder = RunFolder(run)
     facts = folder.read_facts()
@@ -217,14 +248,34 @@ def resume(
             raise SettingsError("A run that began in one process cannot be resumed with actors.")
         if facts.get("own_eval_env") and chosen.eval_every and eval_env is None:
             raise SettingsError(f"{folder.path} was trained with an eval_env: pass it again.")
-        task = task_of(folder.path, chosen.env, chosen.env_kwargs, env, chosen.wrappers)
-        task = _in_stored_order(task, folder)
+        path, log = _data(chosen.data if data is None else data)
+        if (log is None) == bool(facts.get("has_data")):
+            advice = "with data: pass it again" if log is None else "without data"
+            raise SettingsError(f"{folder.path} was trained {advice}.")
+        chosen = dataclasses.replace(chosen, data=path or chosen.data)
+        if log is not None and facts.get("without_env"):
+            if env is not None or chosen.env:
+                raise SettingsError("This run has no environment. To be scored, it takes eval_env.")
+            task: Task = LoggedTask(log)
+        else:
+            task = task_of(folder.path, chosen.env, chosen.env_kwargs, env, chosen.wrappers)
+            task = _in_stored_order(task, folder)
         # A run that starts again starts from the model or the agent that it is passed.
         starts_again = not folder.checkpoint_path("last").exists()
         noted, model = statistics.noted(model) if starts_again else None, to_load_into(model)
         parent = Parent.read(chosen.init) if starts_again and chosen.init else None
         with prepared(
-            chosen, task, eval_env, model, own, noted, ray_address, ray_files, agent, parent
+            chosen,
+            task,
+            log=log,
+            eval_env=eval_env,
+            model=model,
+            agent=own,
+            noted=noted,
+            ray_address=ray_address,
+            ray_files=ray_files,
+            made_by=agent,
+            parent=parent,
         ) as resumed:
             is_object = not isinstance(task.source, str)
             with own_agents.undone(own):

@@ -34,6 +34,7 @@ _IDENTITY = (
     "wrappers",
     "log_info",
     "init",
+    "held_out",
 )
 
 
@@ -63,6 +64,8 @@ class RunConfig(CheckedSettings):
     actor_timeout: int | None = setting(None, least=1)
     preset: bool = True
     init: str | None = None
+    data: str | None = None
+    held_out: float | None = setting(None, least=0, most=0.9)
     model: str | None = None
     wrappers: list[dict[str, Any]] = field(default_factory=list)
     model_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -114,8 +117,10 @@ def arrange(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stored_layer(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`arrange` for a stored config. One without `images` judged whole stacks."""
+    """`arrange` for a stored config. An older one had no layer norm, and judged whole stacks."""
     layer = arrange(values)
+    if "algorithm" in layer:
+        layer["settings"].setdefault("layer_norm", False)
     if "algorithm" in layer and layer["settings"].get("frame_stack", 1) != 1:
         layer["settings"].setdefault("images", "stacks")
     return layer

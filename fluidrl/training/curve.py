@@ -14,6 +14,7 @@ import leather
 from fluidrl.training.logs import Row
 
 _LINES = {"episode_return": "training", "eval_return": "evaluation"}
+_HELD_OUT = "held_out_action_error"
 _MOST_POINTS = 1_000
 
 
@@ -30,9 +31,11 @@ def series(rows: Sequence[Row], metric: str) -> list[tuple[float, float]]:
 def curve_svg(rows: Sequence[Row], title: str) -> str:
     chart = leather.Chart(title)
     lines = {label: points for metric, label in _LINES.items() if (points := series(rows, metric))}
+    errors = [] if lines else series(rows, _HELD_OUT)
+    lines |= {"held-out episodes": errors} if errors else {}
     for label, points in (lines or {"no episode has ended": [(0.0, 0.0)]}).items():
         (chart.add_line if len(points) > 1 else chart.add_dots)(points, name=label)
-    chart.add_x_axis(name="environment steps")
-    chart.add_y_axis(name="return")
+    chart.add_x_axis(name="updates" if errors else "environment steps")
+    chart.add_y_axis(name="action error" if errors else "return")
     chart.to_svg(text := io.StringIO(), width=730, height=415)
     return text.getvalue()

@@ -21,7 +21,11 @@ def train(algorithm: Any = None, env: Any = None, *, seeds: Any = None, **keys: 
         raise SettingsError("Give seed for one run, or seeds for a group, but not both.")
     layer = arrange(read_config(keys.get("config")))
     given = algorithm or layer.get("algorithm"), env or layer.get("env")
-    names = [x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__) for x in given]
+    names = [
+        x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__)
+        for x in given
+        if x is not None
+    ]
     out = keys.pop("out", None)
     return train_group(seeds, "-".join(names), out, {"algorithm": algorithm, "env": env, **keys})
 

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from fluidrl.agents.agent import Agent
+from fluidrl.datasets.log import Log
 from fluidrl.deploy.program_policy import NoPolicyError
 from fluidrl.errors import SettingsError
 from fluidrl.models.statistics import Statistics
@@ -28,6 +29,8 @@ from fluidrl.training.task import EnvSource, Task
 def prepared(
     config: RunConfig,
     task: Task,
+    *,
+    log: Log | None,
     eval_env: EnvSource | None,
     model: Any,
     agent: Agent | None,
@@ -46,6 +49,8 @@ def prepared(
         what = "file" if ray_address is None else "address"
         raise SettingsError(f"A Ray {what} needs a number of actors too, as in --actors 8.")
     if config.actors:
+        if log is not None:
+            raise SettingsError("A run with actors takes no data.")
         from fluidrl.training.distributed.learner import RemoteEnvironments
 
         if agent is not None and made_by is agent:
@@ -60,7 +65,7 @@ def prepared(
     with closing(envs), on_backend(agent, config.backend), own_streams(config.seed):
         if takes_turns and judge is None:
             judge = Task(envs.source.first_env or task.source)
-        run = Run(config, envs, judge, model, task.name, noted, agent, parent)
+        run = Run(config, envs, judge, model, task.name, noted, agent, parent, log)
         run.judge.afterwards = run.recover if takes_turns else None
         if judge is not None and eval_env is not None:
             judge.check_fits(run.judge.policy, config.settings.frame_stack)

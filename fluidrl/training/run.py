@@ -17,6 +17,7 @@ from fluidrl.agents.agent import Agent
 from fluidrl.agents.builtin import BuiltinAgent
 from fluidrl.backends.native.runner import program_recipe
 from fluidrl.backends.native.toolchain import Recipe, foreseeing
+from fluidrl.datasets.log import Log
 from fluidrl.deploy.program_policy import NoPolicyError
 from fluidrl.errors import ActorError, ClusterError, SettingsError, StorageError, TrainingError
 from fluidrl.graph import Parameter
@@ -71,13 +72,14 @@ class Run:
         statistics: Statistics | None = None,
         agent: Agent | None = None,
         parent: Parent | None = None,
+        log: Log | None = None,
     ) -> None:
         self._began = time.monotonic()
         self.config = config
         self.title = f"{config.name} on {name}"
         self.spaces = describe_spaces(envs)
         self.origin = Origin(self.spaces, config)
-        self._is_given = agent is not None
+        self._is_given, self._has_data = agent is not None, log is not None
         self.agent: Any = agent
         if agent is None:
             self.agent = build_agent(config, self.spaces, model, config.backend)
@@ -92,7 +94,14 @@ class Run:
         # This compiles, so that a back end that cannot run fails before the run has a folder.
         with foreseeing(*[self._policy_recipe] * (judge is not None)):
             self.loop = (
-                Loop(self.agent, envs, steps=config.steps, seed=config.seed)
+                Loop(
+                    self.agent,
+                    envs,
+                    steps=config.steps,
+                    seed=config.seed,
+                    data=log,
+                    held_out=config.held_out or 0,
+                )
                 if isinstance(envs, Environments)
                 else envs.make_learner(self.agent, model)
             )
@@ -224,7 +233,8 @@ class Run:
         objects = {
             "agent": config.own_agent,
             "model": own_agents.description(self.agent, config)["own_model"],
-            "env": config.env is None,
+            "env": config.env is None and not self._folder.read_facts().get("without_env"),
+            "data": self._has_data and config.data is None,
         }
         if passed := "".join(f", {name}=..." for name, is_needed in objects.items() if is_needed):
             return f"fluidrl.resume({path!r}{passed})"

@@ -15,7 +15,7 @@ from fluidrl.errors import SettingsError
 from fluidrl.stepping.kinds import is_orderly, is_orderly_module, layers_of
 from fluidrl.stepping.probing import are_apart, asked_aside, is_copied_truly
 from fluidrl.training.config import RunConfig
-from fluidrl.training.task import EnvSource, Task
+from fluidrl.training.task import EnvSource, LoggedTask, Task
 
 
 class Court(NamedTuple):
@@ -29,6 +29,10 @@ class Court(NamedTuple):
 
 
 def choose_court(config: RunConfig, task: Task, eval_env: EnvSource | None) -> Court:
+    if isinstance(task, LoggedTask):
+        return Court(
+            Task(eval_env, None, config.wrappers) if eval_env and config.eval_every else None
+        )
     settings, is_local = config.settings, not (config.actors or config.settings.env_processes)
     together = (
         1 if task.is_instance else math.ceil(settings.num_envs / (settings.env_processes or 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -12,12 +13,14 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fluidrl.agents.builtin import agent_type
+from fluidrl.datasets.log import Log
 from fluidrl.deploy.program_policy import ProgramPolicy
 from fluidrl.errors import SettingsError
 from fluidrl.loop.environments import Environments
 from fluidrl.loop.sources.likeness import Unvarying
+from fluidrl.loop.sources.source import Source
 from fluidrl.naming import construct, revived
-from fluidrl.spaces.descriptions import space_from_json, space_to_json, stack_space
+from fluidrl.spaces.descriptions import space_from_json, space_to_json, stack_space, was_seen_in
 from fluidrl.spaces.layout import ObservationLayout
 from fluidrl.stepping.joint import as_single_env
 from fluidrl.stepping.kinds import require_no_normalizer
@@ -151,7 +154,11 @@ class Task:
         # Observation bounds may differ: testing on a variant of the task is common.
         if expected[0] is not None and _outline(found[0]) != _outline(expected[0]):
             problem = f"observes {found[0]}, but the policy expects {expected[0]}"
-        elif expected[1] is not None and found[1] != expected[1]:
+        elif (
+            expected[1] is not None
+            and found[1] != expected[1]
+            and not was_seen_in(expected[1], found[1])
+        ):
             problem = f"takes {found[1]}, but the policy gives {expected[1]}"
         else:
             return env.metadata
@@ -173,6 +180,25 @@ class Task:
         if render_mode and env.render_mode != render_mode:
             raise SettingsError(f"To record it, make the environment with {render_mode=}.")
         return wrapped(env, self.wrappers)
+
+
+class LoggedTask(Task):
+    """Stands in for the environment of a run that has only a log."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(self._refuse)
+        self._log = log
+
+    def _refuse(self) -> gym.Env:
+        raise SettingsError("This run has data, but no environment. Name one.")
+
+    @property
+    def name(self) -> str:
+        return Path(self._log.name).stem.replace("the ", "")
+
+    def environments(self, config: RunConfig, seed: int | None = None) -> Environments:
+        source = Source(1, *self._log.spaces(), self._log.masked)
+        return Environments(source, seed=config.seed, frame_stack=config.settings.frame_stack)
 
 
 def _outline(space: gym.Space) -> set[tuple[Any, ...]]:

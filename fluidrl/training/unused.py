@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gymnasium.spaces import Discrete
+
 from fluidrl.agents.builtin import BuiltinAgent
 from fluidrl.agents.recurrence import cell_kind
 from fluidrl.loop.calls import Call
@@ -16,13 +18,16 @@ from fluidrl.training.config import RunConfig, arrange, build_config, with_prese
 # While a setting has this value, those after it are not read.
 _SWITCHED_OFF_BY = [
     ("prioritized", False, "priority_alpha priority_beta"),
+    ("her", False, "her_goals"),
     ("recurrent", "none", "recurrent_size sequence_length burn_in"),
     ("exploration", "epsilon", "temperature_start temperature_end"),
     ("exploration", "boltzmann", "epsilon_start epsilon_end epsilon_persistence"),
     ("loss", "clip", "kl_target"),
     ("loss", "kl", "clip anneal_clip"),
     ("entropy_weight", 0, "anneal_entropy_weight"),
-    ("learn_alpha", False, "target_entropy_per_dim"),
+    ("learn_alpha", False, "target_entropy_per_dim target_entropy_share"),
+    ("noisy", False, "noise_sigma"),
+    ("distributional", False, "atoms value_min value_max"),
     ("target_noise", 0, "target_noise_clip"),
     ("trust_region", False, "trust_region_limit average_decay"),
     ("replay_updates", 0, "replay_trajectories"),
@@ -71,15 +76,32 @@ def _unread_settings(config: RunConfig, agent: BuiltinAgent) -> Iterator[tuple[s
     for name, value, others in _SWITCHED_OFF_BY:
         if getattr(settings, name, None) == value:
             yield others, f"while {name} is {str(value).lower()}"
+    if getattr(settings, "loss", None) == "q" and isinstance(agent.action_space, Discrete):
+        of_ppo = "clip anneal_clip kl_target value_clip value_weight normalize_advantages"
+        yield f"{of_ppo} entropy_weight anneal_entropy_weight", "while loss is q"
+    else:
+        yield "imagined_epsilon real_epsilon", "on PPO's loss"
+    if settings.optimizer != "adamw":
+        yield "weight_decay", "unless optimizer is adamw"
+    if getattr(settings, "noisy", False) and agent.explores_by_noise:
+        amounts = "epsilon_start epsilon_end temperature_start temperature_end"
+        yield f"exploration exploration_fraction {amounts}", "while noisy is true"
     if agent.has_own_model:
         # A memory and pg's baseline are built beside the user's model.
         builds = cell_kind(settings) or getattr(agent.alg, "baseline", None) is not None
-        shape = "dueling shared_torso" + ("" if builds else " hidden_sizes activation")
+        shape = "dueling shared_torso noise_sigma atoms quantiles critics"
+        shape += "" if builds else " hidden_sizes activation layer_norm"
         yield shape, "on a model that you pass"
+    if agent.has_own_model or not agent.encoder.image_shapes:
+        yield "conv_filters conv_sizes conv_strides", "but on the default network's images"
     if settings.normalize_observations and not agent.encoder.normalizers:
         yield "normalize_observations", "on images and discrete observations"
+    if not agent.encoder.image_shapes:
+        yield "normalize_images", "without images"
     if not agent.decoder.continuous:
-        yield "advantage_samples", "on discrete actions"
+        yield "advantage_samples target_entropy_per_dim", "on discrete actions"
+    else:
+        yield "target_entropy_share", "on continuous actions"
 
 
 def no_update_warning(config: RunConfig, loop: Any, title: str, steps: int) -> str | None:

@@ -11,6 +11,7 @@ from tiny_envs import AnySpaces, Endless, assert_same
 
 import fluidrl as fl
 from fluidrl.agents.registry import ALGORITHMS
+from fluidrl.envs.bit_flip import BitFlip
 from fluidrl.envs.falling_block import FallingBlock
 from fluidrl.stepping.playing import run_episodes
 
@@ -68,6 +69,9 @@ EXPORTED = [
         DDPG | {"policy_delay": 3, "num_envs": 3, "updates_per_train": 2},
     ),
     ("sac", free(NESTED, ODD_BOX), DDPG | NORMALIZED | {"n_step": 3, "frame_stack": 2}),
+    ("tqc", free(VECTOR, ODD_BOX), DDPG | {"quantiles": 4, "optimizer": "adamw"}),
+    ("sac", masked(VECTOR, PICK), DDPG | {"prioritized": True}),
+    ("rainbow", masked(VECTOR, PICK), Q | {"atoms": 5, "overlap": True}),
     ("ensemble-ddpg", free(VECTOR, ODD_BOX), DDPG | {"members": 2, "prioritized": True}),
 ]
 CASES = [
@@ -77,6 +81,8 @@ CASES = [
     ("al", masked(VECTOR, THREE), Q | {"exploration": "boltzmann", "sarsa": True}),
     ("pal", masked(SCREEN, THREE), Q | {"optimizer": "centered_rmsprop"}),
     ("dpp", masked(VECTOR, THREE), Q | {"exploration": "boltzmann"}),
+    ("qrdqn", masked(VECTOR, THREE), Q | {"quantiles": 4}),
+    ("pqn", masked(SCREEN, PICK), PPO),
     ("pg", masked(VECTOR, CHOICES), {"rollout_steps": 1}),
     ("pg", free(MIXED, TORQUES), ROLLOUT | NORMALIZED | {"anneal_learning_rate": True}),
     ("a2c", Endless, ROLLOUT | AVERAGE),
@@ -88,9 +94,14 @@ CASES = [
     ("acer", masked(VECTOR, PICK), TRACES),
     ("pcl", masked(VECTOR, spaces.MultiDiscrete([2, 3])), TRACES | {"path_length": 3}),
     ("maddpg", rivals, DDPG | {"hidden_sizes": [16], "activation": "tanh", "num_envs": 2}),
+    ("dqn", partial(BitFlip, 3), Q | {"her": True, "prioritized": True, "num_envs": 2}),
     ("simple", FallingBlock, WORLD),
 ]
+PARTS = ["double", "dueling", "prioritized", "noisy", "distributional"]
 SLOW = [
+    *(("rainbow", masked(SCREEN, PICK), Q | {part: False}) for part in PARTS),
+    ("rainbow", masked(VECTOR, PICK), MEMORY_Q),
+    ("qrdqn", masked(VECTOR, PICK), MEMORY_Q),
     ("pal", masked(SEEN, PICK), MEMORY_Q | {"epsilon_persistence": 0.5}),
     ("dpp", masked(SCREEN, PICK), MEMORY_Q | {"recurrent": "lstm", "prioritized": True}),
 ]
@@ -136,7 +147,8 @@ def test_a_run_is_the_same_in_either_walker_however_it_is_cut(name, make, settin
 
 
 def test_every_algorithm_has_a_case():
-    assert {name for name, *_ in CASES} == ALGORITHMS.keys()
+    # Those that step no environment are resumed in tests/offline.
+    assert {name for name, *_ in CASES} | {"bc", "iql", "td3-bc"} == ALGORITHMS.keys()
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,16 @@ def test_steps_match_numpy(name, backend):
         assert_close(actual.numpy(), values)
 
 
+def test_adamw_decays_weights_apart_from_the_gradient(backend):
+    w, expected, state = weight([1.0, -3.0]), np.array([1.0, -3.0]), {}
+    with fl.program_guard(fl.Program()) as program:
+        fl.optimizer.AdamW(0.1, weight_decay=0.3).minimize((w - 2) ** 2)
+    for t in range(1, 6):
+        run(program)
+        expected -= adam(2 * (expected - 2), state, t) + 0.1 * 0.3 * expected
+    assert_close(w.numpy(), expected)
+
+
 def test_rates_and_the_choice_of_weights(backend):
     fed, scheduled, left_out = weight([0.0]), weight([0.0], "float64"), weight([0.0])
     halved, frozen = weight([0.0], learning_rate=0.5), weight([0.0], trainable=False)

@@ -13,7 +13,7 @@ from fluidrl import layers
 
 BATCHES = (1, 5, 7)
 CASES = [(family, case) for family, cases in FAMILIES.items() for case in cases]
-TESTED_ON_THEIR_OWN = {"piecewise_decay", "paddle_op", "gru", "lstm"} | {
+TESTED_ON_THEIR_OWN = {"piecewise_decay", "paddle_op", "gru", "lstm", "noisy_fc"} | {
     *("dynamic_gru", "dynamic_lstm", "gru_unit", "lstm_unit", "multi_head_attention"),
     *("DynamicRNN", "StaticRNN", "lod_reset"),
     *(name for name in layers.__all__ if name.startswith("sequence_")),

@@ -52,3 +52,15 @@ def test_ids_and_options_work(game, options, shape):
 def test_a_bad_option_is_refused_with_the_reason():
     with pytest.raises(SettingsError, match="from 0 to 1"):
         fl.make_env("ALE/Pong-v5", env_kwargs={"repeat_action_probability": 2})
+    for options in ({"screen_rows": [50, 40]}, {"screen_size": 4.0}):
+        with pytest.raises(SettingsError, match=next(iter(options))):
+            fl.make_env("ALE/Pong-v5", env_kwargs=options)
+
+
+def test_a_cropped_frame_has_the_means_of_the_screens_blocks():
+    options = {"repeat_action_probability": 0, "screen_rows": [34, 194], "screen_size": 40}
+    env = fl.make_env("ALE/Pong-v5", env_kwargs=options)
+    frame = play(env, 0, 40)[-1]
+    blocks = np.maximum(*env.obs_buffer)[34:194].reshape(40, 4, 40, 4)
+    assert len(np.unique(frame)) > 3
+    np.testing.assert_allclose(frame, blocks.mean(axis=(1, 3)), atol=0.5)

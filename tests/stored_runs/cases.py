@@ -183,6 +183,7 @@ BEFORE_LEARNING = {
 }
 WITH_ACTORS = {"actors": Case("ppo", POLE, {"actors": 2, **NORMALIZED})}
 
+_EARLY = {"learning_starts": 30, "buffer_size": 32}
 FORMAT_2 = {
     "migrated-next-step-replay": replace(CASES["next-step-replay"], steps=58),
     "program-rollout": Case(
@@ -191,6 +192,23 @@ FORMAT_2 = {
         {"hidden_sizes": [4], "num_envs": 2, "rollout_steps": 12, "epochs": 1, **NORMALIZED},
         40,
     ),
+    **{
+        name: Case(name, env, {"hidden_sizes": [4], "batch_size": 4, **settings}, 40)
+        for name, env, settings in [
+            ("qrdqn", "fluidrl/CartPole-v1", _EARLY | {"quantiles": 3}),
+            ("rainbow", "fluidrl/CartPole-v1", _EARLY | {"atoms": 3}),
+            ("pqn", "fluidrl/CartPole-v1", {"num_envs": 2, "rollout_steps": 6, "epochs": 1}),
+            ("tqc", "fluidrl/Pendulum-v1", _EARLY | {"quantiles": 3}),
+        ]
+    },
+}
+_WAVE = np.sin(np.arange(24.0)).round(3)
+_LOG = {"observations": _WAVE.reshape(12, 2), "rewards": _WAVE[:12], "timeouts": np.zeros(12)}
+_LOG["terminals"] = np.arange(12) % 4 == 3
+ON_LOGS = {
+    "bc": _LOG | {"actions": np.arange(12) % 3},
+    "iql": _LOG | {"actions": _WAVE[12:]},
+    "td3-bc": _LOG | {"actions": _WAVE[12:]},
 }
 
 
@@ -205,6 +223,8 @@ def pack(run, folder, target):
 
 def unpack(name, folder):
     """Put a sample's run in `folder`, and return how its agent behaved when it was stored."""
-    with zipfile.ZipFile((STORED_2 if name in FORMAT_2 else STORED) / f"{name}.zip") as archive:
+    with zipfile.ZipFile(
+        (STORED_2 if name in FORMAT_2 | ON_LOGS else STORED) / f"{name}.zip"
+    ) as archive:
         archive.extractall(folder)
     return json.loads((folder / "expected.json").read_text())

@@ -11,7 +11,15 @@ import pytest
 from ray_support import run_isolated
 from run_support import TESTS, rows_of, snapshot
 from stored_runs.behaviour import behaviour
-from stored_runs.cases import BEFORE_LEARNING, CASES, FORMAT_2, STOPPED_MIDWAY, WITH_ACTORS, unpack
+from stored_runs.cases import (
+    BEFORE_LEARNING,
+    CASES,
+    FORMAT_2,
+    ON_LOGS,
+    STOPPED_MIDWAY,
+    WITH_ACTORS,
+    unpack,
+)
 from stored_runs.comparison import parts_lost, same
 from stored_runs.live import SWITCHES, restored_meaning, restored_state
 from stored_runs.version_1 import agent_meaning, read_tree, stored_meaning
@@ -46,7 +54,17 @@ def stored_files(folder):
 
 
 def test_every_algorithm_has_a_sample():
-    assert {case.algorithm for case in CASES.values()} == set(ALGORITHMS)
+    stored = {case.algorithm for case in (CASES | FORMAT_2).values()}
+    assert stored | set(ON_LOGS) == set(ALGORITHMS)
+
+
+@pytest.mark.parametrize("name", ON_LOGS)
+def test_a_stored_run_on_a_log_opens_and_learns_on(name, tmp_path):
+    expected = unpack(name, tmp_path)
+    found = behaviour(fl.load_agent(tmp_path, backend="paddle"), expected["observations"])
+    np.testing.assert_allclose(found["actions"], expected["actions"], atol=1e-5)
+    run = fl.resume(tmp_path, data=ON_LOGS[name], steps=9, backend="paddle", quiet=True)
+    assert run.summary["updates"] > expected["updates"] > 0
 
 
 @pytest.mark.parametrize("name", LOCAL)

@@ -81,20 +81,20 @@ def test_fits_and_rates_follow_the_real_steps_and_rollouts_start_from_real_frame
             return observation
 
     loop = start(Watched(FallingBlock()), 100, learning_starts=25, model_updates=2)
-    agent, simulation = loop.agent, loop.recording.saved["imagination"]._env
-    learn, step = agent.world.learn, simulation.step
+    agent, inner = loop.agent, loop.recording.saved["imagination"].loop
+    learn, advance, now = agent.world.learn, inner.advance, inner.recording.envs.observations
     agent.world.learn = lambda steps, rate: (rates.append(rate), learn(steps, rate))[1]
-    simulation.step = lambda x: (starts.append(simulation.observations.numpy()), step(x))[1]
+    inner.advance = lambda x: (starts.append(now["obs"].array.copy()), advance(x))
     loop.advance(24)
     assert not rates
     loop.advance(25)
     assert len(rates) == 2 * 2 and not starts
     loop.advance(40)
     # A schedule is read as it stood before the steps that are being learned from.
-    np.testing.assert_allclose(rates, 3e-3 * (1 - np.repeat([24, 24, 29, 39], 2) / 100), 1e-6)
-    np.testing.assert_allclose(agent.learn_inputs["learning_rate"], 2e-3 * (1 - 30 / 100), 1e-6)
-    assert len(starts) == 2 * 3
-    for frames in starts[::3]:
+    np.testing.assert_allclose(rates, 3e-3 * (1 - 0.009 * np.repeat([24, 24, 29, 39], 2)), 1e-6)
+    np.testing.assert_allclose(agent.learn_inputs["learning_rate"], 1e-3 * (1 - 30 / 100), 1e-6)
+    assert len(starts) == 2
+    for frames in starts:
         assert {frame.tobytes() for frame in frames} <= seen and len(np.unique(frames, axis=0)) > 1
 
 

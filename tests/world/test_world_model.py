@@ -2,8 +2,10 @@
 
 import functools
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from agent_support import start
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from hypothesis import given
@@ -12,7 +14,14 @@ from program_support import assert_close, assert_same, run
 
 import fluidrl as fl
 from fluidrl import layers
-from fluidrl.agents.world import SimulatedEnv, Steps, WorldModel, frame_accuracy, record_steps
+from fluidrl.agents.world import (
+    SimulatedEnv,
+    Steps,
+    WorldEnv,
+    WorldModel,
+    frame_accuracy,
+    record_steps,
+)
 from fluidrl.agents.world.latent import noisy_bits, symbol_log_probs
 from fluidrl.envs.falling_block import CHANCES, FallingBlock, branch_shares
 from fluidrl.errors import FeedError, SettingsError
@@ -59,6 +68,23 @@ def test_without_the_latent_they_are_not():
     likeliest, drawn = (shares(fitted(0), sample_pixels=mode) for mode in (False, True))
     assert np.abs(likeliest - CHANCES).max() > 0.3
     assert drawn.sum(axis=1).max() < 0.5
+
+
+def test_a_step_that_is_surer_than_the_least_chance_takes_no_luck():
+    def distinct(least_chance):
+        world = WorldModel(
+            GAME.observation_space,
+            GAME.action_space,
+            least_chance=least_chance,
+            backend="paddle",
+            **SMALL,
+        )
+        world.set_weights(fitted().get_weights())
+        frames = np.repeat(GAME.reset()[0][None], 100, axis=0)
+        return len(np.unique(world.predict(frames, np.ones(100, int))[0], axis=0))
+
+    # The three futures have chances of 10, 30 and 60%, so the pixels' doubts add up to 0.8.
+    assert distinct(1.0) == 1 and distinct(0.5) >= 3
 
 
 def test_rewards_and_ends_agree_with_the_imagined_frame():
@@ -114,16 +140,31 @@ def simulation(mode=AutoresetMode.DISABLED, limit=None):
 
 @given(st.lists(st.booleans(), min_size=ROWS, max_size=ROWS), st.integers(0, 99))
 def test_resetting_some_rows_leaves_the_others_alone(mask, seed):
-    env, mask, actions = simulation(), np.array(mask), np.ones(ROWS, int)
+    env, mask, actions = simulation(limit=2), np.array(mask), np.ones(ROWS, int)
     first, _ = env.reset(seed=seed)
-    before, undisturbed = (env.step(actions)[0] for _ in range(2))
-    env.reset(seed=seed)
-    env.step(actions)
+    before = env.step(actions)[0]
     after, _ = env.reset(options={"reset_mask": mask})
     assert (before != first).any(axis=(1, 2)).all()
     assert_same([after[mask], after[~mask]], [first[mask], before[~mask]])
-    assert_same([env.observations.array, env.elapsed.array], [after, (~mask).astype(np.int64)])
-    assert_same([env.step(actions)[0][~mask]], [undisturbed[~mask]])
+    # The others are a step further on, so they meet their limit first.
+    assert_same([env.step(actions)[3]], [~mask])
+
+
+def test_starts_are_drawn_evenly_or_by_a_function():
+    starts = np.unique(recorded().observations, axis=0)[:3]
+    first, _ = SimulatedEnv(fitted(), starts, 3000).reset(seed=0)
+    found, counts = np.unique(first, axis=0, return_counts=True)
+    assert_same([found], [starts.astype(found.dtype)])
+    assert (abs(counts - 1000) < 100).all()
+    queue = iter(np.tile(starts, (9, 1, 1)))
+    env = SimulatedEnv(fitted(), lambda _, n: [next(queue) for _ in range(n)], 2, 1, "SameStep")
+    assert (env.reset(seed=0)[0] == starts[:2]).all()
+    assert (env.step([0, 0])[0] == starts[[2, 0]]).all()
+
+
+def test_a_loop_steps_a_simulation_without_python():
+    assert issubclass(WorldEnv, fl.ProgramEnv)
+    assert "Python" not in str(start("a2c", simulation(), hidden_sizes=[16]))
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -141,7 +182,7 @@ def test_each_autoreset_mode(mode):
     assert (expected != first).any() and (expected != previous).any()
     assert_same([last], [expected])
     if mode is AutoresetMode.DISABLED:
-        with pytest.raises(SettingsError, match="have ended"):
+        with pytest.raises(gym.error.ResetNeeded, match="have ended"):
             env.step(actions)
         return
     if mode is AutoresetMode.NEXT_STEP:
@@ -193,20 +234,21 @@ def test_other_spaces_are_learned_and_saved(frames, actions, tmp_path):
 
 def test_bad_input_changes_nothing():
     world, env, steps = fitted(), simulation(), recorded().take(slice(4))
-    env.reset(seed=0)
-    before = [*world.get_weights(), env.observations.numpy(), env.elapsed.numpy()]
+    before = [*world.get_weights(), env.reset(seed=0)[0]]
     for call, message in [
         (lambda: world.learn(steps._replace(rewards=np.full(4, np.nan))), "NaN"),
         (lambda: world.learn(steps._replace(rewards=np.full(4, 9), actions=[2] * 4)), "not in"),
         (lambda: world.fit(steps._replace(rewards=np.full(3, 9)), 1), "number of rows"),
         (lambda: world.predict(steps.observations * 255, steps.actions), "from 0 to 1"),
         (lambda: world.predict(steps.observations[0], steps.actions), "shape"),
-        (lambda: env.step(np.full(ROWS, 2)), "one_hot"),
-        (lambda: env.step([0]), "actions"),
+        (lambda: env.step(np.full(ROWS, 2)), "not in"),
+        (lambda: env.step([0]), "an action of"),
         (lambda: env.reset(options={"reset_mask": [0, 1]}), "6 bools"),
     ]:
         with pytest.raises(FeedError, match=message):
             call()
-    assert_same([*world.get_weights(), env.observations.array, env.elapsed.array], before)
-    with pytest.raises(SettingsError, match="before the first step"):
+    assert_same(
+        [*world.get_weights(), env.reset(options={"reset_mask": np.zeros(ROWS, bool)})[0]], before
+    )
+    with pytest.raises(gym.error.ResetNeeded, match="before the first step"):
         SimulatedEnv(world, steps.observations).step(np.zeros(64, int))

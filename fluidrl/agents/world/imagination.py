@@ -1,4 +1,4 @@
-"""An agent's own loop, run inside its world model one rollout at a time."""
+"""An agent's own loop, run inside its world model one round at a time."""
 
 from __future__ import annotations
 
@@ -6,70 +6,61 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from fluidrl import Loop
 from fluidrl.agents import PPOAgent
 from fluidrl.agents.world.model import WorldModel
-from fluidrl.agents.world.simulation import SimulatedEnv
+from fluidrl.agents.world.simulation import SimulatedEnv, blank_observations
+
+# A round's episodes start from this many replayed observations for each environment.
+_STARTS_PER_ENV = 2
+# Each is the best of this many.
+_RIVALS = 4
 
 
-class _Simulation(SimulatedEnv):
-    """Episodes take the rows of `unused` in turn. Without those they start from a blank screen."""
-
-    def __init__(self, world: WorldModel, count: int) -> None:
-        super().__init__(world, self._next_starts, count, None, AutoresetMode.DISABLED)
-        self.unused: np.ndarray | None = None
-        self.total_reward = 0.0
-
-    def _next_starts(self, _: np.random.Generator, count: int) -> np.ndarray:
-        if self.unused is None:
-            space: Any = self.single_observation_space
-            return np.full((count, *space.shape), getattr(space, "low", 0), space.dtype)
-        starts, self.unused = self.unused[:count], self.unused[count:]
-        return starts
-
-    def step(self, actions: Any) -> Any:
-        outcome = super().step(actions)
-        self.total_reward += float(outcome[1].sum())
-        return outcome
+def winners(scores: np.ndarray, rivals: int) -> np.ndarray:
+    """The row with the highest score, of each `rivals` in turn."""
+    return scores.reshape(-1, rivals).argmax(axis=1) + np.arange(0, len(scores), rivals)
 
 
 class Imagination:
-    """Every rollout starts afresh from real observations, so no simulated episode is saved."""
+    """A compiled loop on the model. Each round begins anew from real observations."""
 
     def __init__(
         self, agent: PPOAgent, world: WorldModel, build: Callable[[Loop], None], seed: int
     ) -> None:
-        envs = agent.settings.imagined_envs
-        self._inputs, self._steps = agent.learn_inputs, envs * agent.settings.rollout_steps
-        # Enough for an episode to end at every step.
-        self.most_starts = envs + self._steps
-        self._env = _Simulation(world, envs)
+        settings, self._inputs = agent.settings, agent.learn_inputs
+        envs = settings.imagined_envs
+        self._steps = envs * settings.rollout_steps * settings.imagined_rollouts
+        self.path_count = envs * _STARTS_PER_ENV * _RIVALS
+        starts = blank_observations(world, envs * _STARTS_PER_ENV)
+        self._env = SimulatedEnv(world, starts, envs, settings.imagined_horizon)
         # The simulation stacks its frames itself.
         self.loop = Loop(agent, self._env, steps=self._steps, seed=seed, build=build, frame_stack=1)
-        self.metric_names = ("imagined_steps", *self.loop.metric_names, "imagined_reward")
+        self.metric_names = ("imagined_steps", *self.loop.metric_names)
         self._empty_buffers = self.loop.get_state()["buffers"]
 
     def train(
-        self, starts: np.ndarray, rates: Mapping[str, np.ndarray]
+        self, paths: list[np.ndarray], rates: Mapping[str, np.ndarray]
     ) -> tuple[int, dict[str, float]]:
-        """Imagine a rollout and learn from it. Returns the number of updates, and the metrics."""
-        loop, env, updates = self.loop, self._env, self.loop.updates
+        """Imagine a round and learn from it. Returns the number of updates, and the metrics.
+
+        `paths` has the observations, terminations and indices of some real trajectories. Those that
+        end in a termination are preferred as starts, and then the newer: there is most to learn.
+        """
+        observations, terminated, index = paths
+        ends = terminated.reshape(-1, self.path_count).any(axis=0)
+        starts = observations[winners(ends * (index.max() + 1) + index[: self.path_count], _RIVALS)]
+        loop, updates = self.loop, self.loop.updates
         for name, rate in rates.items():
             self._inputs[name][...] = rate
-        env.unused, env.total_reward = starts, 0.0
-        try:
-            loop.restart()
-            loop.advance(loop.env_steps + self._steps)
-        finally:
-            env.unused = None
-        # On blank screens the loop can be restored, whatever the model has become by then.
+        self._env.starts.array[...] = starts
         loop.restart()
-        own = {"imagined_steps": loop.env_steps, "imagined_reward": env.total_reward / self._steps}
-        return loop.updates - updates, loop.metrics() | own
+        loop.advance(loop.env_steps + self._steps)
+        return loop.updates - updates, loop.metrics() | {"imagined_steps": loop.env_steps}
 
     def get_state(self) -> dict[str, Any]:
+        """A round ends with its last rollout learned from, so no step need be kept."""
         return self.loop.get_state(copy=False) | {"buffers": self._empty_buffers}
 
     def set_state(self, state: dict[str, Any]) -> None:

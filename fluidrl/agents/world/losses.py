@@ -54,9 +54,14 @@ class NextFrame(Algorithm):
     """
 
     def __init__(
-        self, model: NextFrameNetwork, optimizer: fl.optimizer.Optimizer, latent_cost: float
+        self,
+        model: NextFrameNetwork,
+        optimizer: fl.optimizer.Optimizer,
+        latent_cost: float,
+        least_chance: float,
     ) -> None:
         self.model, self.optimizer, self.latent_cost = model, optimizer, latent_cost
+        self.least_chance = least_chance
 
     def sample(self, frames: Variable, action: Variable, sample_pixels: bool = False) -> Outcome:
         """Draw the latent bits and termination, and give the mean reward.
@@ -67,6 +72,10 @@ class NextFrame(Algorithm):
         logits = forecast.logits
         if luck is not None:
             logits = luck.resolve(forecast, luck.prior.sample(forecast.context))
+        if luck is not None and self.least_chance:
+            # Where nothing can differ, the prior still draws the odd surprise, and it is garbled.
+            doubt = layers.reduce_sum(layers.sigmoid(-layers.abs(forecast.logits)), [1, 2, 3], True)
+            logits = layers.where(doubt < self.least_chance, forecast.logits, logits)
         frame = layers.cast(_drawn(logits) if sample_pixels else logits > 0, "float32")
         reward, terminated = self.model.referee.forward(forecast, frame)
         return Outcome(frame, layers.sigmoid(reward), _drawn(terminated))

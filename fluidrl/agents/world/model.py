@@ -56,7 +56,8 @@ class WorldModel(Fitted):
     """Predicts the next frame, the reward and termination from stacked frames and an action.
 
     `frame_space` is the environment's own observation space. With `frame_stack` above 1, the
-    observations that go in and out have a first axis of that length, oldest first.
+    observations that go in and out have a first axis of that length, oldest first. A step
+    follows its likeliest course if all others together have less than `least_chance`.
     """
 
     alg: NextFrame
@@ -71,6 +72,7 @@ class WorldModel(Fitted):
         hidden_size: int = 128,
         latent_bits: int = 8,
         latent_cost: float = 0.1,
+        least_chance: float = 0.0,
         seed: int | None = None,
         backend: str | None = None,
     ) -> None:
@@ -83,6 +85,7 @@ class WorldModel(Fitted):
             )
         check_latent_bits(latent_bits)
         checked("latent_cost", latent_cost, float, least=0)
+        checked("least_chance", least_chance, float, least=0, most=1)
         self.frame_stack = frame_stack = checked("frame_stack", frame_stack, least=1)
         self.observation_space = stack_space(frame_space, frame_stack)
         self.action_space, self._counts = action_space, ActionDecoder(action_space).counts
@@ -97,7 +100,7 @@ class WorldModel(Fitted):
             network = NextFrameNetwork(self.frames.plane_shape, filters, hidden_size, latent_bits)
             self.learn_program = Program()
             with program_guard(self.learn_program):
-                algorithm = NextFrame(network, self.make_optimizer(), latent_cost)
+                algorithm = NextFrame(network, self.make_optimizer(), latent_cost, least_chance)
             super().__init__(algorithm, backend)
 
     def build_program(self) -> None:

@@ -9,14 +9,21 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import Space, spaces
 
-from fluidrl import Loop, linear
+from fluidrl import Loop, Schedule, Variable, layers, linear
 from fluidrl.agents import PPOAgent, PPOSettings
-from fluidrl.agents.settings import setting
+from fluidrl.agents.settings import OPTIMIZERS, setting
 from fluidrl.agents.world.frames import frame_space
-from fluidrl.agents.world.imagination import Imagination
+from fluidrl.agents.world.imagination import Imagination, winners
 from fluidrl.agents.world.model import WorldModel, check_latent_bits, modelled_frames
+from fluidrl.agents.world.q_learning import PolicyAsValues
 from fluidrl.agents.world.steps import Steps
 from fluidrl.errors import SettingsError
+from fluidrl.models import Distribution
+
+# Real actions stop being random at this multiple of `learning_starts`.
+_SLOW_START = 3
+# A real step leads to a termination if that comes within this many.
+_SOON = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +38,20 @@ class SimPLeSettings(PPOSettings):
     hidden_sizes: tuple[int, ...] = setting((128,), least=1)
     activation: str = setting("relu", choices=("relu", "tanh"))
     shared_torso: bool = True
-    learning_rate: float = setting(2e-3, above=0)
+    layer_norm: bool = True
+    learning_rate: float = setting(1e-3, above=0)
     anneal_learning_rate: bool = True
+    optimizer: str = setting("adamw", choices=OPTIMIZERS)
+    weight_decay: float = setting(0.05, least=0)
     entropy_weight: float = setting(0.02, least=0)
     rollout_steps: int = setting(16, least=1)
     epochs: int = setting(2, least=1)
-    batch_size: int = setting(256, least=1)
+    batch_size: int = setting(128, least=1)
+    loss: str = setting("q", choices=("q", "clip", "kl"))
+    imagined_epsilon: float = setting(0.1, least=0, most=1)
+    real_epsilon: float = setting(0.02, least=0, most=1)
+    gae_lambda: float = setting(0.65, least=0, most=1)
+    max_grad_norm: float = setting(10.0, least=0)
 
     buffer_size: int = setting(100_000, least=1)
     learning_starts: int = setting(2_000, least=0)
@@ -48,8 +63,10 @@ class SimPLeSettings(PPOSettings):
     model_hidden_size: int = setting(128, least=1)
     latent_bits: int = setting(8, least=0)
     latent_cost: float = setting(0.1, least=0)
+    least_chance: float = setting(0.01, least=0, most=1)
     imagined_envs: int = setting(128, least=1)
-    imagined_rollouts: int = setting(2, least=1)
+    imagined_rollouts: int = setting(4, least=1)
+    imagined_horizon: int = setting(32, least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +91,44 @@ class SimPLeAgent(PPOAgent):
             return bool(modelled_frames(observation_space))
         return False
 
+    @property
+    def _learns_values(self) -> bool:
+        """Other actions have no best one to look up, so they are learned by PPO."""
+        return self.settings.loss == "q" and isinstance(self.action_space, spaces.Discrete)
+
+    def make_algorithm(self, model: Any) -> Any:
+        if self._learns_values:
+            return PolicyAsValues(model, self.make_optimizer())
+        return super().make_algorithm(model)
+
+    def build_policy(self, obs: Any, mask: Variable | None) -> Distribution:
+        return self.alg.policy(obs, self.settings.real_epsilon if self._learns_values else mask)
+
+    def build_predict(self, obs: Any, mask: Variable | None) -> Variable:
+        if self._learns_values:
+            return layers.argmax(self.build_q_values(obs, mask), axis=1)
+        return super().build_predict(obs, mask)
+
+    def build_q_values(self, obs: Any, mask: Variable | None) -> Variable:
+        if self._learns_values:
+            return self.decoder.check_width("model.policy(obs)", self.alg.predict(obs))
+        return super().build_q_values(obs, mask)
+
+    def build_sample(self, obs: Any, mask: Variable | None) -> dict[str, Variable]:
+        if not self._learns_values:
+            return super().build_sample(obs, mask)
+        epsilon = self.declare_input(self.sample_inputs, "epsilon", self.settings.real_epsilon)
+        return {
+            "state_value": self.alg.value(obs),
+            "action": self.alg.policy(obs, epsilon).sample(),
+        }
+
+    def build_learn(self) -> dict[str, Variable]:
+        if not self._learns_values:
+            return super().build_learn()
+        obs, returns = self.declare_observation(), layers.data("return", [])
+        return {"loss": self.alg.learn(obs, self.decoder.declare(), returns)}
+
     def build_program(self) -> None:
         super().build_program()
         settings = self.settings
@@ -85,13 +140,16 @@ class SimPLeAgent(PPOAgent):
             hidden_size=settings.model_hidden_size,
             latent_bits=settings.latent_bits,
             latent_cost=settings.latent_cost,
+            least_chance=settings.least_chance,
             backend=self.executor.backend,
         )
 
     def build_loop(self, loop: Loop) -> None:
         """The loop's steps are the real ones, and its updates those of the policy."""
         settings, replay = self.settings, loop.replay(self.settings.buffer_size)
-        step, recorded = self.act(loop)
+        first, last = settings.learning_starts, settings.real_epsilon
+        epsilon = Schedule([(first, 1.0), (first * _SLOW_START, last)])
+        step, recorded = self.act(loop, {"epsilon": epsilon})
         # The world model takes actions as the environment does.
         replay.add(step, action=loop.compute(self.decoder.decode, recorded["action"]))
 
@@ -102,14 +160,14 @@ class SimPLeAgent(PPOAgent):
         with loop.after(settings.learning_starts):
             with loop.repeat(unfitted):
                 rate = settings.model_learning_rate
-                rate = linear(rate, 0) if settings.anneal_learning_rate else rate
+                rate = linear(rate, rate / 10) if settings.anneal_learning_rate else rate
                 with loop.repeat(settings.model_updates):
-                    batch = replay.sample(settings.model_batch_size)
+                    batch = replay.sample(2 * settings.model_batch_size)
                     steps = [
                         batch[x] for x in ("obs", "action", "reward", "terminated", "next_obs")
                     ]
                     names = dict.fromkeys(self.world.learn_routine.outputs, 0.0)
-                    losses = loop.call(self._fit_world, steps, rate, returns=names)
+                    losses = loop.call(self._fit_world, steps, batch["index"], rate, returns=names)
                     losses = {name: loop.collect(loss) for name, loss in losses.items()}
                 loop.log(**losses)
             loop.assign(unfitted, 0)
@@ -118,17 +176,35 @@ class SimPLeAgent(PPOAgent):
         loop.save("imagination", imagination)
         with loop.every(settings.train_every, after=settings.learning_starts):
             rates = {name: loop.value(linear(x, 0)) for name, x in self.annealed().items()}
-            with loop.repeat(settings.imagined_rollouts):
-                starts = replay.sample(imagination.most_starts)["obs"]
-                examples = 0, dict.fromkeys(imagination.metric_names, np.float64(0))
-                updates, metrics = loop.call(imagination.train, starts, rates, returns=examples)
-                with loop.repeat(updates):
-                    loop.count_update()
-                loop.log(**metrics)
+            held = min(settings.learning_starts, settings.buffer_size) // loop.num_envs
+            paths = replay.trajectories(imagination.path_count, max(min(_SOON, held), 1))
+            starts = [paths[x] for x in ("obs", "terminated", "index")]
+            examples = 0, dict.fromkeys(imagination.metric_names, np.float64(0))
+            updates, metrics = loop.call(imagination.train, starts, rates, returns=examples)
+            with loop.repeat(updates):
+                loop.count_update()
+            loop.log(**metrics)
+
+    def fill_rollout(self, loop: Loop) -> Any:
+        """The imagined steps, with the mean reward of about the last hundred in each row."""
+        rollout = loop.rollout(self.settings.rollout_steps, **self.reward_options)
+        step, recorded = self.act(loop, {"epsilon": self.settings.imagined_epsilon})
+        rollout.add(step, recorded)
+        mean = loop.keep("imagined_reward", 0.0)
+        loop.assign(mean, loop.compute(_following, mean, step["reward"]))
+        loop.log(imagined_reward=mean)
+        return rollout
 
     def scheduled_inputs(self) -> dict[str, Any]:
         """Rates follow the real steps, so the imagined loop is given them, and has no schedule."""
         return self.learn_inputs
 
-    def _fit_world(self, columns: list[np.ndarray], rate: Any) -> dict[str, float]:
-        return self.world.learn(Steps(*columns), np.asarray(rate).item())
+    def _fit_world(
+        self, columns: list[np.ndarray], index: np.ndarray, rate: Any
+    ) -> dict[str, float]:
+        """The newer of each two steps, since old ones have been learned from more often."""
+        return self.world.learn(Steps(*columns).take(winners(index, 2)), np.asarray(rate).item())
+
+
+def _following(mean: Variable, rewards: Variable) -> Variable:
+    return mean + 0.01 * (layers.reduce_mean(rewards) - mean)

@@ -31,8 +31,21 @@ for (int64_t i = 0; i < ($out0 > 0) * $y0; i++) {
   const int64_t row = fl_choose_int64(($x[i] < 0) | ($x[i] >= $out0), 0, $x[i]);
   for (int64_t j = 0; j < $out1; j++) $out[row * $out1 + j] $assign $y[i * $out1 + j];
 }""",
-    # A Shell sort of positions: NaN first, then falling values, with ties in their old order.
+    # NaN first, then falling values, with ties in their old order. In a short row, counting what
+    # comes before each needs no branches. A long one gets a Shell sort.
     "argsort": """for (int64_t row = 0; row < $out0 * $out1; row += $out1) {
+  if ($out1 <= 128) {
+    int32_t ranks[128] = {0};
+    for (int32_t j = 0; j < $out1; j++) {
+      const $xtype u = $x[row + j];
+      for (int32_t i = 0; i < $out1; i++) {
+        const $xtype v = $x[row + i];
+        ranks[i] += (u > v) | ((u == v) & (j < i)) | ((u != u) & ((v == v) | (j < i)));
+      }
+    }
+    for (int64_t i = 0; i < $out1; i++) $out[row + ranks[i]] = i;
+    continue;
+  }
   for (int64_t i = 0; i < $out1; i++) $out[row + i] = i;
   for (int64_t gap = $out1 / 2; gap > 0; gap = gap == 2 ? 1 : gap * 5 / 11)
     for (int64_t i = gap; i < $out1; i++)

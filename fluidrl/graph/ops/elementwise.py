@@ -166,9 +166,9 @@ def stop_gradient(value: Any) -> Variable:
     return emit("stop_gradient", [x], x.sizes, x.dtype)
 
 
-def by_mode(in_training: Variable, at_test: Variable) -> Variable:
+def by_mode(in_training: Variable, at_test: Variable, **attrs: Any) -> Variable:
     """The first value, or the second in a program cloned with `for_test=True`."""
-    return emit("by_mode", [in_training, at_test], in_training.sizes, in_training.dtype)
+    return emit("by_mode", [in_training, at_test], in_training.sizes, in_training.dtype, **attrs)
 
 
 def clip(value: Any, low: Any, high: Any) -> Variable:

@@ -109,8 +109,8 @@ class Program(graph.Program):
         self.ready_in = None
         return results
 
-    def clone(self, for_test: bool = False) -> Program:
-        twin = super().clone(for_test)
+    def clone(self, for_test: bool = False, keep_noise: bool = False) -> Program:
+        twin = super().clone(for_test, keep_noise)
         assert isinstance(twin, Program)
         for name in ("readers", "optimizers", "gradient_clips", "initializers", "unstarted"):
             setattr(twin, name, copy.copy(getattr(self, name)))

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from fluidrl.errors import BuildError
+from fluidrl.loop.buffers.hindsight import Goals, Relabel, follow_success
+from fluidrl.loop.buffers.logged import fill_ring, shares
 from fluidrl.loop.buffers.nodes import (
     NUMBERS,
     Draw,
@@ -21,11 +23,13 @@ from fluidrl.loop.buffers.nodes import (
     Scale,
     Store,
 )
-from fluidrl.loop.buffers.ring import Ring
+from fluidrl.loop.buffers.ring import Forms, Ring
 from fluidrl.loop.buffers.sequences import ANCHORS, DrawSequences
+from fluidrl.loop.data import Encode
 from fluidrl.loop.feeding import fitted, joined
 from fluidrl.loop.moments import follow_returns
 from fluidrl.loop.nodes import Python
+from fluidrl.loop.ordering import Select
 from fluidrl.loop.recording import Recording
 from fluidrl.loop.step import Step
 from fluidrl.loop.values import Rows, Value, whole
@@ -97,18 +101,23 @@ class Buffer:
                 raise BuildError(f"{what}: a batch has its own {name!r}. Choose another name.")
             if not isinstance(value, Value) or value.varies or value.shape[0] != envs.num_envs:
                 raise BuildError(f"{what}: {name} needs a row for each environment, not {value!r}.")
-        frames = {name: (x.shape[1:], x.dtype) for name, x in envs.source.frames.items()}
-        forms = {name: (x.shape[1:], x.dtype) for name, x in columns.items()}
-        sizes = self._kept, envs.num_envs, frames, envs.depths, forms
-        self._ring = Ring(*sizes, self.priority_alpha, (self.kind, self.size_setting))
+        self._make_ring(
+            envs.num_envs, {name: (x.shape[1:], x.dtype) for name, x in columns.items()}
+        )
         if reward is not step["reward"]:
             reward = fitted(recording, "A reward", reward, [envs.num_envs], "float32", None)
             recording.watch("reward", reward)
         marks = {"reward": reward, "terminated": step["terminated"], "ended": step["ended"]}
-        recording.add(Store(self.name, self._ring, envs, columns | marks))
+        recording.add(Store(self.name, self.ring, envs, columns | marks))
         if self._normalizes:
             clip, moments = self._scale
             follow_returns(recording, self.name, moments, step | marks, self.gamma, clip)
+
+    def _make_ring(self, count: int, fields: Forms) -> None:
+        envs = self._recording.envs
+        frames = {name: (x.shape[1:], x.dtype) for name, x in envs.source.frames.items()}
+        sizes = self._kept, count, frames, envs.depths, fields
+        self._ring = Ring(*sizes, self.priority_alpha, (self.kind, self.size_setting))
 
     def _gather(self, index: Value, n_step: int = 1) -> Rows:
         node = self._recording.add(Gather(self.ring, index, self.gamma, n_step, self._scale))
@@ -157,6 +166,46 @@ class Replay(Buffer):
         super().__init__(recording, -(-whole("size", size, 1) // recording.envs.num_envs), *rewards)
         self.n_step = whole("n_step", n_step, 1)
         self.priority_alpha = None if alpha is None else in_range("priority_alpha", alpha)
+        self._logged: np.ndarray | None = None
+        self._hindsight: tuple[Goals, float] | None = None
+
+    def preload(self, encode: Encode = None) -> None:
+        """Before `add`: start with the run's data. The replay grows to hold it, if it must.
+
+        `encode` turns a batch of the environment's actions into the "action" that is stored.
+        """
+        if self.is_filled:
+            raise BuildError("Call replay.preload before replay.add.")
+        data = self._recording.require_data()
+        self._logged = data.actions(data.training, encode)
+        longest = np.diff(shares(data.training, self._recording.envs.num_envs)).max()
+        self._kept = max(self._kept, int(longest))
+        if self._normalizes:
+            self._scale.moments.array[...] = data.return_moments(self.gamma, self._scale.clip)
+
+    def use_hindsight(self, goals: int = 4) -> None:
+        """Before `add`: have `sample` give that many goals from later on for each real one."""
+        if self.is_filled:
+            raise BuildError("Call replay.use_hindsight before replay.add.")
+        goals = whole("goals", goals, 1)
+        self._hindsight = Goals(self._recording.envs), goals / (goals + 1)
+
+    def add(self, step: Step, /, *rows: Mapping[str, Any], **fields: Any) -> None:
+        super().add(step, *rows, **fields)
+        recording = self._recording
+        if self._logged is not None:
+            fill_ring(self.ring, recording.require_data().training, self._logged)
+        if self._hindsight and "success_rate" not in recording.metrics:
+            ended = recording.add(Select(step["ended"], recording.envs.num_envs))
+            with recording.block("if an episode ended", ended.parts):
+                rate = follow_success(recording, self._hindsight[0], step)
+                recording.metrics[rate.name] = Value.of(rate.name, math.nan, "float64")
+                recording.watch(rate.name, rate, recording.metrics[rate.name])
+
+    def _require_room(self, length: int) -> None:
+        if self._hindsight:
+            raise BuildError("Hindsight relabels single steps, so it cannot serve sequences.")
+        super()._require_room(length)
 
     def _draw(self, count: int, beta: Any) -> tuple[Value, Value, Value]:
         """Indices, their importance weights, and β."""
@@ -175,14 +224,20 @@ class Replay(Buffer):
     def sample(self, count: int, beta: Any = 1.0) -> Rows:
         """`count` transitions, with replacement. With priorities, `beta` shapes their "weight"."""
         index, weight, _ = self._draw(count, beta)
-        return self._gather(index, self.n_step) | {"index": index, "weight": weight}
+        rows, recording = self._gather(index, self.n_step), self._recording
+        if self._hindsight:
+            path = self.gamma, self.n_step, self._scale
+            recording.add(
+                Relabel(self.ring, index, rows, *self._hindsight, recording.generator, path)
+            )
+        return rows | {"index": index, "weight": weight}
 
     def trajectories(self, count: int, length: int) -> Rows:
         """`count` runs of `length` single steps, drawn uniformly, in time-major rows."""
         count, length = whole("count", count, 1), whole("length", length, 1)
         self._require_room(length)
         draw = Draw(self.name, self.ring, self._recording.generator, count, length)
-        return self._gather(self._recording.add(draw).index)
+        return self._gather(self._recording.add(draw).index) | {"index": draw.index}
 
     @contextmanager
     def latest(self, length: int) -> Iterator[Rows]:
@@ -225,3 +280,26 @@ class Replay(Buffer):
             recording.add(Python("average the errors", average, [errors], [mean]))
             recording.add(Prioritize(self.name, self.ring, batch[ANCHORS], mean, recording.counts))
         recording.add(Prioritize(self.name, self.ring, index, errors, recording.counts))
+
+
+class Dataset(Replay):
+    """A replay that holds the run's data, and nothing else. No checkpoint stores it."""
+
+    kind, size_setting = "data", "data"
+
+    def __init__(
+        self, recording: Recording, held_out: bool, encode: Encode, n_step: int, *rewards: Any
+    ) -> None:
+        gamma, normalize, clip = rewards
+        super().__init__(recording, 1, n_step, None, gamma, False, clip)
+        del recording.buffers[self.name]
+        data = recording.require_data()
+        if (steps := data.held_out if held_out else data.training) is None:
+            raise BuildError("No episode is held out. Ask loop.has_held_out first.")
+        actions, self._kept = data.actions(steps, encode), len(steps)
+        actions = actions if actions.dtype.kind != "f" else actions.astype(np.float32)
+        self._make_ring(1, {"action": (actions.shape[1:], actions.dtype)})
+        fill_ring(self.ring, steps, actions)
+        if normalize:
+            self._scale.moments.array[...] = data.return_moments(self.gamma, self._scale.clip)
+        recording.draws_from_data = True

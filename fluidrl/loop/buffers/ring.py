@@ -114,6 +114,16 @@ class Ring:
         for name, frames in self.frames.items():
             self.finals[name][slot] = frames[following % self.size]
 
+    def take_as_played(self, places: np.ndarray, ends: np.ndarray, finals: Arrays) -> None:
+        """Count the whole episodes that were written straight into an empty ring."""
+        self.added[:] = np.bincount(places % self.envs, minlength=self.envs)
+        self.marks["final"][ends], self._counts[1] = np.arange(len(ends)) + 1, len(ends)
+        for name, array in self.finals.items():
+            array[: len(ends)] = finals[name]
+        if self.priorities is not None:
+            self.priorities.values[places] = self.priorities.highest[0]
+            self.priorities.sum_again()
+
     def cut(self) -> None:
         """End the episodes in progress, as a time limit would."""
         for env in np.flatnonzero(self.ages).tolist():

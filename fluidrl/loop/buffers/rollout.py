@@ -81,16 +81,20 @@ class Rollout(Buffer):
         trace_decay: float | Schedule = 0.95,
         normalize: bool = False,
         reward: Value | None = None,
+        values: Value | None = None,
         **feeds: Any,
     ) -> Rows:
         """Each row's "value", "advantage" and "return", by GAE, with `value` from `program`.
 
-        `reward` stands in for the batch's own, as a cost does.
+        `reward` stands in for the batch's own, as a cost does. `values` that were stored with the
+        steps spare the program's run on them.
         """
         recording, (index, rows) = self._recording, self._batch("advantages")
         reward = rows["reward"] if reward is None else reward
         reward = fitted(recording, "A reward", reward, index.shape, "float32", None)
-        values = self._values(program, value, rows, feeds)
+        if values is None:
+            values = self._values(program, value, rows, feeds)
+        values = fitted(recording, "A state's value", values, index.shape, "float32", None)
         beyond = self.bootstrap(program, value, **feeds)
         standardizes = normalize and len(index.array) > 1
 

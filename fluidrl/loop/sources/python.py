@@ -52,6 +52,12 @@ class PythonSource(Source):
         self._steps = steps.array
         return [Python("step the environments", self._step, [self.action])]
 
+    def sending(self) -> list[Node]:
+        def send() -> None:
+            self._stepper.send(self.action.array.astype(self._dtype))
+
+        return [Python("send the actions", send, [self.action])] if self._stepper.is_remote else []
+
     def _step(self) -> None:
         actions = self.action.array
         if actions.dtype != self._dtype:

@@ -63,6 +63,10 @@ class Source:
         """What one step of all environments does. It is asked for once, after every `report`."""
         return []
 
+    def sending(self) -> list[Node]:
+        """What starts a step in other processes. `nodes` then wait for its end."""
+        return []
+
     def snapshot(self) -> Callable[[], dict[str, Any]]:
         """A function that gives the present state later. Only calling it may cost much."""
         return dict

@@ -31,6 +31,11 @@ _DEFAULT: dict[str, Any] = {
     "epsilon_end": {"low": 0.01, "high": 0.1},
     "tau": _log(2e-3, 5e-2),
     "exploration_noise": {"low": 0.05, "high": 0.5},
+    "expectile": [0.7, 0.8, 0.9],
+    "beta": _log(0.3, 10.0),
+    "q_lambda": [0.5, 0.65, 0.8, 0.9, 0.95],
+    "noise_sigma": _log(0.1, 1.0),
+    "priority_alpha": [0.3, 0.5, 0.7],
     "temperature": _log(1e-3, 0.3),
 }
 

@@ -1,0 +1,1 @@
+"""Logged steps: reading them, and checking them against an environment's spaces."""
