@@ -110,6 +110,8 @@ class Log:
         if name not in self.columns:
             inner = (x.removeprefix(f"{name}/") for x in self.columns if x.startswith(f"{name}/"))
             keys = sorted({x.partition("/")[0] for x in inner})
+            if set(keys) == set(places := list(map(str, range(len(keys))))):
+                return spaces.Tuple(self._space(f"{name}/{key}") for key in places)
             return spaces.Dict({key: self._space(f"{name}/{key}") for key in keys})
         array = self.columns[name]
         is_action, is_whole, shape = key_of(name) == "actions", array.dtype.kind != "f", array.shape
@@ -125,7 +127,10 @@ class Log:
     def _choices(self, name: str, rows: np.ndarray) -> Space:
         if (later := self.columns.get(f"next_{name}")) is not None and later.size == rows.size:
             rows = np.vstack([rows, later.reshape(rows.shape).astype(np.int64)])
-        start = np.minimum(rows.min(axis=0), 0)
+        if name == "actions" and self.masked and rows.shape[1] == 1:
+            return spaces.Discrete(self.columns["action_masks"][0].size)
+        # A policy must not choose an action below the lowest, which may not exist.
+        start = rows.min(axis=0) if key_of(name) == "actions" else np.minimum(rows.min(axis=0), 0)
         counts = rows.max(axis=0).astype(float) - start + 1
         if counts.sum() > _MOST_VALUES:
             self.refuse(

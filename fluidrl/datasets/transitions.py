@@ -81,7 +81,9 @@ class Transitions:
         return found.hexdigest()
 
 
-def checked(log: Log, observation_space: Space, action_space: Space, masked: bool) -> Transitions:
+def checked(
+    log: Log, observation_space: Space, action_space: Space, masked: bool, frame_stack: int = 1
+) -> Transitions:
     """Without next observations, a row whose successor the log lacks is left out."""
     leaves = ObservationLayout(observation_space).leaves
     frames = {x.name: _observed(log, "observations", x) for x in leaves}
@@ -97,9 +99,17 @@ def checked(log: Log, observation_space: Space, action_space: Space, masked: boo
         _require_allowed(log, actions, frames[MASK], action_space)
         if has_next:
             later[MASK] = _masks(log, "next_action_masks", action_space, terminated)
+    is_apart = np.zeros(len(ends) - 1, bool)
     for name, array in later.items():
-        # Shuffled rows, or episodes that no flag parts.
-        ends[:-1] |= (array[:-1] != frames[name][1:]).any(axis=tuple(range(1, array.ndim)))
+        # Shuffled rows, or episodes that no flag parts. Rounding alone parts nothing.
+        ours, theirs = array[:-1], frames[name][1:]
+        is_same = (
+            np.isclose(ours, theirs, 1e-6, 1e-6) if array.dtype.kind == "f" else ours == theirs
+        )
+        is_apart |= ~is_same.all(axis=tuple(range(1, array.ndim)))
+    if frame_stack > 1 and 2 * np.count_nonzero(is_apart & ~ends[:-1]) > len(ends):
+        log.refuse("frame_stack needs steps in order, but most rows do not follow the one before")
+    ends[:-1] |= is_apart
     rewards = log.column("rewards", ()).astype(np.float32)
     found = Transitions(
         frames, take_rows(later or frames, ends), actions, rewards, terminated, ends

@@ -20,9 +20,11 @@ Encode = Callable[[Any], np.ndarray] | None
 class LoopData:
     """A checkpoint holds only its digest, which keeps a run from resuming on other steps."""
 
-    def __init__(self, log: Log, source: Source, held_out: float) -> None:
+    def __init__(self, log: Log, source: Source, frame_stack: int, held_out: float) -> None:
         self.name, self._actions = log.name, source.action_space
-        whole = checked(log, source.observation_space, source.action_space, source.masked)
+        whole = checked(
+            log, source.observation_space, source.action_space, source.masked, frame_stack
+        )
         self._digest = f"{whole.digest()} {held_out}"
         self.training, self.held_out = whole.split(held_out)
         self.is_read = False
@@ -32,14 +34,19 @@ class LoopData:
         return encode(nest_actions(part.actions, self._actions)) if encode else part.actions
 
     def return_moments(self, gamma: float, clip: float) -> np.ndarray:
-        """The count, mean and variance of the discounted return so far, as a loop follows them."""
+        """The count, mean and variance of the discounted return so far, as a loop follows them.
+
+        The spread is at least the largest reward. Short episodes can have almost none, and rewards
+        that were divided by that would all be clipped to one value.
+        """
         part = self.training
         sums, carries = part.rewards.astype(np.float64).clip(-clip, clip), gamma * (part.ages > 0)
+        least = np.abs(sums).max() ** 2
         # Each pass doubles the span of every sum.
         for span in 2 ** np.arange(int(part.ages.max()).bit_length()):
             sums[span:] += carries[span:] * sums[:-span]
             carries[span:] *= carries[:-span]
-        return np.array([[len(sums)], [sums.mean()], [sums.var()]])
+        return np.array([[len(sums)], [sums.mean()], [max(sums.var(), least)]])
 
     def statistics_setter(self, normalizer: Normalizer, name: str) -> Callable[[], None]:
         frames, size = self.training.frames.get(name), len(normalizer.mean.array)

@@ -67,7 +67,9 @@ class Loop(Declarations):
             recording = Recording(agent, envs, steps, seed, backend)
             if log is not None:
                 share = in_range("held_out", held_out, 0.9)
-                recording.data = recording.saved["data"] = LoopData(log, envs.source, share)
+                recording.data = recording.saved["data"] = LoopData(
+                    log, envs.source, envs.frame_stack, share
+                )
             super().__init__(recording)
             # Apart from the seeds of an agent that was built with the same number.
             with seeded(int(np.random.SeedSequence([seed, 2]).generate_state(1)[0])):

@@ -13,7 +13,7 @@ from fluidrl.errors import BuildError, SettingsError
 from fluidrl.graph import Program, Variable
 from fluidrl.loop.data import LoopData
 from fluidrl.loop.environments import Environments
-from fluidrl.loop.nodes import Block, Clock, Counts, Increment, Node, Restore, Watch
+from fluidrl.loop.nodes import Block, Clock, Counts, Increment, Node, Reached, Restore, Watch
 from fluidrl.loop.programs import Run
 from fluidrl.loop.values import Value, counter
 from fluidrl.models.attributes import Unsearched, find
@@ -103,8 +103,11 @@ class Recording(Unsearched):
             raise BuildError("loop.while_stepping comes after loop.step.")
         passing = {*self.stepped, *(x for node in self.root.leaves() for x in node.writes)}
         passing.difference_update(self.kept.values(), self.counts)
+        # In the first iteration nothing has been put off yet.
         with self.block("while the environments step", 1) as block:
-            yield
+            has_begun = self.add(Reached(self.counts.steps, 1)).due
+            with self.block("after the first step", has_begun):
+                yield
         for value in (x for node in block.leaves() for x in node.reads if x in passing):
             raise BuildError(
                 f"loop.while_stepping runs during the next step, when {value.name} has changed. "
@@ -171,8 +174,8 @@ class Recording(Unsearched):
         """Put in the environments' own nodes, and take out the work that nothing uses."""
         if self.data is not None and not self.data.is_read:
             raise SettingsError(
-                f"{type(self.agent).__name__} makes no use of data. The algorithms that do are bc, "
-                "iql, td3-bc and those with a replay; a loop of your own calls loop.dataset."
+                f"{type(self.agent).__name__} makes no use of data. Those that do are bc, iql, "
+                "td3-bc and the DQN, DDPG and SAC families. Your own loop calls loop.dataset."
             )
         if self.step_place is None and not self.draws_from_data:
             raise BuildError("build_loop must step the environments, with loop.step(action).")

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from fluidrl.errors import SettingsError
-from fluidrl.spaces.actions import whole_range
+from fluidrl.spaces.actions import LEAVES, is_real, whole_range
 from fluidrl.spaces.nesting import leaves_of
 from fluidrl.storage.checks import reading
 
@@ -44,23 +44,19 @@ def as_seen(space: Space) -> Space:
 def was_seen_in(space: Space, real: Space) -> bool:
     """Whether `space` is marked so, and `real` has every value of it."""
 
+    def bounds(leaf: Any) -> np.ndarray:
+        return np.array([leaf.low, leaf.high] if is_real(leaf) else whole_range(leaf), np.float32)
+
     def fits(ours: Any, theirs: Any) -> bool:
-        if (
-            type(ours) is not type(theirs)
-            or ours.shape != theirs.shape
-            or not hasattr(ours, "is_seen")
-        ):
+        if not hasattr(ours, "is_seen") or not isinstance(theirs, LEAVES):
             return False
-        bounds = [
-            (x.low, x.high) if isinstance(x, spaces.Box) else whole_range(x) for x in (ours, theirs)
-        ]
-        return bool(
-            np.all(np.float32(bounds[1][0]) <= bounds[0][0])
-            & np.all(bounds[0][1] <= np.float32(bounds[1][1]))
-        )
+        if is_real(ours) != is_real(theirs) or ours.shape != theirs.shape:
+            return False
+        (low, high), (least, most) = bounds(ours), bounds(theirs)
+        return bool(((least <= low) & (high <= most)).all())
 
     own, others = dict(leaves_of(space)), dict(leaves_of(real))
-    return list(own) == list(others) and all(fits(own[path], others[path]) for path in own)
+    return own.keys() == others.keys() and all(fits(own[path], others[path]) for path in own)
 
 
 def space_to_json(space: Space) -> dict[str, Any]:

@@ -112,9 +112,13 @@ def train(
         parent = Parent.read(layer["init"])
         layer = parent.under(layer, is_named, model is not None)
     source = layer.get("env") if env is None or isinstance(env, str) else env
+    if log is None and layer.get("held_out"):
+        raise SettingsError("held_out is a share of a log's episodes, so it needs data.")
     if source is not None:
         task = Task(source)
     elif log is not None:
+        if layer["env_kwargs"]:
+            raise SettingsError("env_kwargs need an environment. Name one.")
         task = LoggedTask(log)
         layer = {"held_out": _HELD_OUT} | layer | ({} if eval_env else {"eval_every": 0})
     else:

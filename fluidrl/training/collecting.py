@@ -111,6 +111,10 @@ def collect(
     random, path = checked("random", random, float, least=0, most=1), Path(out).expanduser()
     if os.path.lexists(path):
         raise StorageError(f"{path} exists already. Choose another name, or move it.")
+    # Before the play, which may be long.
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise StorageError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
     with borrowed(run, checkpoint, model, agent, backend) as loaded:
         config, policy = loaded.config, loaded.policy()
         if explore and not isinstance(policy, BuiltinAgent):

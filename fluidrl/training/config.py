@@ -121,6 +121,8 @@ def stored_layer(values: Mapping[str, Any]) -> dict[str, Any]:
     layer = arrange(values)
     if "algorithm" in layer:
         layer["settings"].setdefault("layer_norm", False)
+    if "latent_bits" in layer["settings"]:
+        layer["settings"].setdefault("least_chance", 0.0)
     if "algorithm" in layer and layer["settings"].get("frame_stack", 1) != 1:
         layer["settings"].setdefault("images", "stacks")
     return layer

@@ -85,6 +85,13 @@ class Parent:
             has_own = has_model or layer.get("model", config.model)
             shape = (*_OF_INPUTS, "recurrent_size", "members", *(() if has_own else _OF_NETWORKS))
             names = [name for name in shape if name in known]
+            if "latent_bits" in known:
+                # What `simple` reads the policy's outputs as.
+                inherited["loss"] = (
+                    "q"
+                    if getattr(config.settings, "loss", "") == "q" or self._is_cloned
+                    else "clip"
+                )
         theirs = self._form
         inherited["settings"] = {name: theirs[name] for name in names if name in theirs}
         if self._is_cloned and "actor_starts" in known:

@@ -162,6 +162,8 @@ class Task:
             problem = f"takes {found[1]}, but the policy gives {expected[1]}"
         else:
             return env.metadata
+        if expected[1] is not None and was_seen_in(expected[1], expected[1]):
+            problem += ". Its spaces came from a log; name the environment when you train"
         raise SettingsError(" ".join(f"{self.name} {problem}.".split()))
 
     def make(self, render_mode: str | None = None) -> gym.Env:

@@ -125,6 +125,15 @@ def test_the_success_rate_is_that_of_the_latest_episodes(is_told):
     assert len(outcomes) > 100 and 0 < loop.metrics()["success_rate"] == np.mean(outcomes[-100:])
 
 
+def test_a_reward_function_may_take_only_batches():
+    class Batched(Tagged):
+        def compute_reward(self, achieved, desired, info):
+            return np.all(achieved == desired, axis=1) - 1.0
+
+    (*_, (ours, _)), (*_, (theirs, _)) = (batches(kind, 20, 20) for kind in (Batched, Tagged))
+    assert (ours["reward"] == theirs["reward"]).all() and set(ours["reward"]) == {0, -1}
+
+
 def test_an_environment_that_breaks_the_convention_is_refused():
     class Paying(Tagged):
         def compute_reward(self, achieved, desired, info):
@@ -139,6 +148,9 @@ def test_an_environment_that_breaks_the_convention_is_refused():
     with pytest.raises(SettingsError, match="with compute_reward"):
         batches(AnySpaces(Tagged.observation_space, Tagged.action_space), 9, 9)
     with pytest.raises(TrainingError, match="paid -1 where compute_reward gives 5"):
-        batches(Paying, 9, 9)
+        batches(Paying, 30, 30)
+    with pytest.raises(TrainingError, match="paid 100 where compute_reward gives 0"):
+        bonus = gym.wrappers.TransformReward(BitFlip(6), lambda reward: reward or 100)
+        start("dqn", bonus, 3000, her=True, learning_starts=500, in_c=False).advance()
     with pytest.raises(TrainingError, match=r"reads info\['force'\]"):
         batches(Asking, 9, 9)

@@ -51,7 +51,8 @@ def test_the_block_runs_between_the_start_of_a_step_and_its_end(tmp_path):
             return super().step(action)
 
     def meanwhile():
-        assert began.acquire(timeout=20)
+        # Nothing was put off into the first step, which also said that it began.
+        assert all(began.acquire(timeout=20) for _ in range(1 if seen else 2))
         may_end.release()
         seen.append(loop.env_steps)
 
@@ -60,11 +61,11 @@ def test_the_block_runs_between_the_start_of_a_step_and_its_end(tmp_path):
         with loop.while_stepping():
             loop.call(meanwhile)
 
-    began, may_end, seen = multiprocessing.Semaphore(0), multiprocessing.Semaphore(0), []
+    began, may_end, seen = multiprocessing.Semaphore(0), multiprocessing.Semaphore(1), []
     agent = start("dqn", Counter, **Q).agent
     with fl.Loop(agent, Waiting, steps=3, num_envs=1, env_processes=1, build=build) as loop:
         loop.advance()
-    assert seen == [0, 1, 2]
+    assert seen == [1, 2]
 
 
 def test_it_cannot_read_the_step_that_it_follows():

@@ -17,6 +17,7 @@ from fluidrl.datasets.files import read_log
 from fluidrl.datasets.transitions import checked
 from fluidrl.errors import FeedError, StorageError
 from fluidrl.loop.environments import Environments
+from fluidrl.spaces.descriptions import was_seen_in
 
 SPACES = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2)
 
@@ -77,6 +78,14 @@ def test_shuffled_rows_keep_their_own_successors():
     log = {key: x[order] for key, x in log_of([5, 6, 7]).items() if key != "timeouts"}
     batch = drawn(lambda loop: loop.dataset().sample(200), data=log)
     assert (batch["next_obs"] == batch["obs"] + [0, 1]).all()
+    with pytest.raises(FeedError, match="frame_stack needs steps in order"):
+        drawn(lambda loop: loop.dataset().sample(1), data=log, frame_stack=2)
+
+
+def test_rewards_of_little_spread_are_not_clipped_to_one_value():
+    log = log_of([1] * 8) | {"rewards": 10.0 + np.arange(8) % 2}
+    batch = drawn(lambda loop: loop.dataset(normalize_rewards=True).sample(50), data=log)
+    np.testing.assert_allclose(batch["reward"], (10 + batch["action"]) / 11, 1e-6)
 
 
 @pytest.mark.parametrize("lengths", [[3] * 20, [40]])
@@ -179,6 +188,11 @@ def test_spaces_come_from_the_data():
     observed, taken = read_log(log).spaces()
     assert observed == spaces.Dict(x=spaces.Box(-np.inf, np.inf, (3,)), cell=spaces.Discrete(7))
     assert taken == spaces.Box(np.float32([1, -2]), np.float32([3, 5]))
+    log = log_of([4], False) | {"actions": (np.array([1, 3, 2, 1]), np.eye(4, 2, dtype=bool))}
+    _, taken = read_log(log).spaces()
+    assert was_seen_in(taken, spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)]))
+    assert not was_seen_in(taken, spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]))
+    assert read_log(log_of([4], False) | {"action_masks": np.ones((4, 3))}).spaces()[1].n == 3
 
 
 def test_files_are_never_unpickled_nor_read_past_the_memory(tmp_path):

@@ -22,8 +22,8 @@ ACHIEVED, DESIRED = "obs.achieved_goal", "obs.desired_goal"
 # A goal comes from at most this many steps, so that a draw costs no more in an endless episode.
 _WINDOWS = (64, 192, 768)
 _EPISODES_RATED = 100
-# Rounding a goal to float32 can move the odd step across a threshold.
-_ROWS_COMPARED, _MOST_AT_ODDS = 200, 0.1
+# Rewards are compared with the environment's in the first batches, and then in every tenth.
+_COMPARED_EVERY, _MOST_AT_ODDS, _MOST_CONFIRMED = 10, 5, 1_000
 
 
 class _GoalFunction:
@@ -39,11 +39,15 @@ class _GoalFunction:
         if self._takes_batches:
             return self._checked(self._together(*goals))
         try:
-            found = np.ravel([self._function(*pair, {}) for pair in zip(*goals, strict=True)])
+            found = np.ravel([self._alone(*pair) for pair in zip(*goals, strict=True)])
         except KeyError as error:
             raise TrainingError(
                 f"{self._name} reads info[{error}], but a goal that is chosen in hindsight has no "
                 "info. Put what it needs in achieved_goal."
+            ) from error
+        except TypeError as error:
+            raise TrainingError(
+                f"{self._name}(achieved_goal, desired_goal, info) failed: {error}"
             ) from error
         # Rows that all agree would also pass a function that gives the batch one answer.
         if self._takes_batches is None and len(np.unique(found)) > 1:
@@ -52,6 +56,12 @@ class _GoalFunction:
             except Exception:
                 self._takes_batches = False
         return self._checked(found)
+
+    def _alone(self, achieved: np.ndarray, desired: np.ndarray) -> Any:
+        try:
+            return self._function(achieved, desired, {})
+        except (IndexError, ValueError):
+            return self._together(achieved[None], desired[None])  # it takes only batches
 
     def _together(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         return np.ravel(self._function(achieved, desired, np.full(len(achieved), {}, object)))
@@ -145,7 +155,10 @@ class Relabel(Node):
         self.label = f"choose {share:.0%} of the goals in hindsight"
         self._ring, self._rows, self._goals, self._share = ring, dict(rows), goals, share
         self._generator, (self._gamma, self._n_step, self._scale) = generator, path
-        self.reads, self._compared, self._at_odds = [index], 0, 0
+        self.reads, self._calls = [index], 0
+        # Rewards on which the two have agreed, and the steps that speak against `compute_reward`.
+        self._confirmed: set[float] = set()
+        self._at_odds: set[int] = set()
 
     def narrow(self, needed: set[Value]) -> None:
         self._rows = {name: value for name, value in self._rows.items() if value in needed}
@@ -187,7 +200,8 @@ class Relabel(Node):
     def _judged(self, index: np.ndarray, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         goals, places = self._goals, index % self._ring.size
         achieved, terminated = self._after(ACHIEVED, index), self._ring.marks["terminated"][places]
-        if self._compared < _ROWS_COMPARED:
+        self._calls += 1
+        if self._calls < _COMPARED_EVERY or not self._calls % _COMPARED_EVERY:
             self._compare(goals.reward(achieved, self._after(DESIRED, index)), places)
         if goals.terminated is not None:
             # An end that the real goal does not explain, such as a fall, holds for any goal.
@@ -199,10 +213,15 @@ class Relabel(Node):
 
     def _compare(self, computed: np.ndarray, places: np.ndarray) -> None:
         paid = self._ring.marks["reward"][places]
-        at_odds = ~np.isclose(computed, paid, rtol=1e-3, atol=1e-4)
-        self._compared, self._at_odds = self._compared + len(paid), self._at_odds + at_odds.sum()
-        if at_odds.any() and self._at_odds > _MOST_AT_ODDS * max(self._compared, _ROWS_COMPARED):
-            raise TrainingError(
-                f"A step paid {paid[at_odds][0]:g} where compute_reward gives "
-                f"{computed[at_odds][0]:g}. Hindsight needs the two to agree."
-            )
+        agree = np.isclose(computed, paid, rtol=1e-3, atol=1e-4)
+        if len(self._confirmed) < _MOST_CONFIRMED:
+            self._confirmed.update(paid[agree].tolist())
+        for row in np.flatnonzero(~agree):
+            # Rounding a goal to float32 can move a step across a threshold, to a known reward.
+            if not {float(paid[row]), float(np.float32(computed[row]))} <= self._confirmed:
+                self._at_odds.add(places[row])
+                if len(self._at_odds) >= _MOST_AT_ODDS:
+                    raise TrainingError(
+                        f"A step paid {paid[row]:g} where compute_reward gives {computed[row]:g}. "
+                        "Hindsight needs the two to agree."
+                    )

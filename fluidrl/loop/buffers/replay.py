@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidrl.errors import BuildError
+from fluidrl.errors import BuildError, SettingsError
 from fluidrl.loop.buffers.hindsight import Goals, Relabel, follow_success
 from fluidrl.loop.buffers.logged import fill_ring, shares
 from fluidrl.loop.buffers.nodes import (
@@ -31,6 +31,7 @@ from fluidrl.loop.moments import follow_returns
 from fluidrl.loop.nodes import Python
 from fluidrl.loop.ordering import Select
 from fluidrl.loop.recording import Recording
+from fluidrl.loop.sources.source import Source
 from fluidrl.loop.step import Step
 from fluidrl.loop.values import Rows, Value, whole
 from fluidrl.spaces.recurrence import STATE
@@ -177,6 +178,8 @@ class Replay(Buffer):
         if self.is_filled:
             raise BuildError("Call replay.preload before replay.add.")
         data = self._recording.require_data()
+        if data.held_out is not None and type(self._recording.envs.source) is not Source:
+            raise SettingsError("A replay takes the whole log. Leave out held_out.")
         self._logged = data.actions(data.training, encode)
         longest = np.diff(shares(data.training, self._recording.envs.num_envs)).max()
         self._kept = max(self._kept, int(longest))
