@@ -24,6 +24,7 @@ def test_the_hand_written_agent_learns(tmp_path):
     assert float(run_example("cartpole_dqn.py", folder=tmp_path).stdout.split()[-1]) >= 475
 
 
+@pytest.mark.slow
 def test_an_algorithm_in_one_method_learns(tmp_path):
     output = run_example("simple_policy_optimization.py", folder=tmp_path).stdout
     assert float(output.split()[-1]) >= 475
@@ -74,6 +75,7 @@ def sail(agent, episodes=50):
     return total, fuel
 
 
+@pytest.mark.slow
 def test_constrained_ppo_keeps_to_a_limit_that_binds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     main = example("constrained_ppo.py")["main"]
@@ -88,6 +90,7 @@ def test_constrained_ppo_keeps_to_a_limit_that_binds(tmp_path, monkeypatch):
     assert distance > 45 and fuel > 0.8
 
 
+@pytest.mark.slow
 def test_training_a_built_in_agent(tmp_path):
     output = run_example("train_builtin.py", 1500, folder=tmp_path).stdout
     curve = tmp_path / output.split("learning curve: ")[1].strip()

@@ -61,6 +61,7 @@ class OfflineAgent(BuiltinAgent):
     """Each step of its run is one update. Its learn program declares "action"."""
 
     settings_type: ClassVar[type[Settings]] = OfflineSettings
+    needs_data = True
 
     def build_program(self) -> None:
         super().build_program()

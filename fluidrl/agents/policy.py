@@ -40,7 +40,9 @@ def algorithms_for(observation_space: Space, action_space: Space, masked: bool) 
     return [
         name
         for name, kind in types.items()
-        if kind.handles(action_space, masked) and kind.observes(observation_space, action_space)
+        if not kind.needs_data
+        and kind.handles(action_space, masked)
+        and kind.observes(observation_space, action_space)
     ]
 
 
@@ -58,6 +60,7 @@ class PolicyAgent(Agent):
     # `Space` stands for every kind, nested or not. `Box` alone stands for one of floats.
     action_spaces: ClassVar[tuple[type[Space], ...]] = ()
     supports_masks: ClassVar[bool] = True
+    needs_data: ClassVar[bool] = False
     # The methods that a user's own model must have.
     model_methods: ClassVar[tuple[str, ...]] = ()
 

@@ -67,8 +67,9 @@ class SAC(DDPG):
         action, log_prob = self.sample(obs)
         loss = layers.reduce_mean(self.entropy_weight() * log_prob - self.actor_value(obs, action))
         self.actor_optimizer.minimize(loss, self.actor_parameters())
-        goal = -action.shape[1] if self.target_entropy is None else self.target_entropy
-        self.adapt_alpha(-layers.reduce_mean(log_prob) - goal)
+        if self.alpha_optimizer is not None:
+            goal = -action.shape[1] if self.target_entropy is None else self.target_entropy
+            self.adapt_alpha(-layers.reduce_mean(log_prob) - goal)
         return loss
 
     def adapt_alpha(self, surplus: Variable) -> None:

@@ -105,8 +105,8 @@ def test_a_member_learns_and_predicts_alone():
 
 
 def test_what_cannot_work_is_refused():
-    with pytest.raises(SettingsError, match=r"sac cannot handle Discrete actions.* can: dqn"):
-        agent_type("sac")(VECTOR, spaces.Discrete(2))
+    with pytest.raises(SettingsError, match=r"tqc cannot handle Discrete actions.* can: dqn"):
+        agent_type("tqc")(VECTOR, spaces.Discrete(2))
     with pytest.raises(SettingsError, match="finite bounds"):
         agent_type("td3")(VECTOR, spaces.Box(0, np.inf, (1,)))
     with pytest.raises(SettingsError, match="'alpha' must be above 0"):

@@ -78,13 +78,8 @@ CASES = [
     *EXPORTED,
     ("dqn", masked(NESTED, PICK), RICH_Q),
     ("dqn", Endless, Q | AVERAGE | {"normalize_observations": False, "target_decay": 0.5}),
-    ("al", masked(VECTOR, THREE), Q | {"exploration": "boltzmann", "sarsa": True}),
-    ("pal", masked(SCREEN, THREE), Q | {"optimizer": "centered_rmsprop"}),
-    ("dpp", masked(VECTOR, THREE), Q | {"exploration": "boltzmann"}),
-    ("qrdqn", masked(VECTOR, THREE), Q | {"quantiles": 4}),
     ("pqn", masked(SCREEN, PICK), PPO),
     ("pg", masked(VECTOR, CHOICES), {"rollout_steps": 1}),
-    ("pg", free(MIXED, TORQUES), ROLLOUT | NORMALIZED | {"anneal_learning_rate": True}),
     ("a2c", Endless, ROLLOUT | AVERAGE),
     (
         "ppo",
@@ -95,10 +90,15 @@ CASES = [
     ("pcl", masked(VECTOR, spaces.MultiDiscrete([2, 3])), TRACES | {"path_length": 3}),
     ("maddpg", rivals, DDPG | {"hidden_sizes": [16], "activation": "tanh", "num_envs": 2}),
     ("dqn", partial(BitFlip, 3), Q | {"her": True, "prioritized": True, "num_envs": 2}),
-    ("simple", FallingBlock, WORLD),
 ]
 PARTS = ["double", "dueling", "prioritized", "noisy", "distributional"]
 SLOW = [
+    ("simple", FallingBlock, WORLD),
+    ("al", masked(VECTOR, THREE), Q | {"exploration": "boltzmann", "sarsa": True}),
+    ("pal", masked(SCREEN, THREE), Q | {"optimizer": "centered_rmsprop"}),
+    ("dpp", masked(VECTOR, THREE), Q | {"exploration": "boltzmann"}),
+    ("pg", free(MIXED, TORQUES), ROLLOUT | NORMALIZED | {"anneal_learning_rate": True}),
+    ("qrdqn", masked(VECTOR, THREE), Q | {"quantiles": 4}),
     *(("rainbow", masked(SCREEN, PICK), Q | {part: False}) for part in PARTS),
     ("rainbow", masked(VECTOR, PICK), MEMORY_Q),
     ("qrdqn", masked(VECTOR, PICK), MEMORY_Q),
@@ -148,7 +148,7 @@ def test_a_run_is_the_same_in_either_walker_however_it_is_cut(name, make, settin
 
 def test_every_algorithm_has_a_case():
     # Those that step no environment are resumed in tests/offline.
-    assert {name for name, *_ in CASES} | {"bc", "iql", "td3-bc"} == ALGORITHMS.keys()
+    assert {name for name, *_ in CASES + SLOW} | {"bc", "iql", "td3-bc"} == ALGORITHMS.keys()
 
 
 @pytest.mark.parametrize(
@@ -159,6 +159,7 @@ def test_so_is_one_whose_environments_spend_steps_on_resets(name, settings):
     assert_same_runs(lambda **how: start(name, SyncVectorEnv([Endless] * 2), **how, **settings))
 
 
+@pytest.mark.slow
 def test_so_is_recurrent_dqn_on_the_reference_back_end(monkeypatch):
     monkeypatch.setenv("FLUIDRL_BACKEND", "paddle")
     make = masked(NESTED, PICK)

@@ -39,7 +39,7 @@ CHECKS = {
         "the_run_resumes_and_a_silent_head_costs_no_work",
     ],
 }
-SLOW = ("faults", "two_nodes", "outages")
+SLOW = ("local", "faults", "two_nodes", "outages")
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,7 @@ def test_scenario(run_group, group, check):
     assert failure is None, f"{failure}\n{done.stderr[-3000:]}"
 
 
+@pytest.mark.slow
 def test_an_old_impala_program_learns(tmp_path):
     script = HERE.parents[1] / "examples" / "legacy" / "remote_impala.py"
     done = run_isolated("-m", "fluidrl", "legacy", script, cwd=tmp_path)

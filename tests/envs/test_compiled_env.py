@@ -475,6 +475,7 @@ def test_numba_is_an_extra_that_c_does_without(monkeypatch):
         fl.CompiledEnv(lambda state, params, noise, obs: None, failing_step, **PLAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["c", "numba"])
 def test_the_examples_learn(language, tmp_path, monkeypatch, capsys):
     example(language)

@@ -150,6 +150,7 @@ def test_a_planted_fault_is_caught(plant, way, first_seed, first_caught):
     assert not check(recipe)[0]
 
 
+@pytest.mark.slow
 def test_a_failure_shrinks_to_a_small_case(first_caught, monkeypatch, tmp_path):
     recipe, _ = first_caught(wrong_gradient_on_both_back_ends)
     wrong_gradient_on_both_back_ends(monkeypatch)

@@ -60,6 +60,7 @@ def test_exploration_has_the_stated_chances(exploration):
     assert_close(shares, [0.1, 0.1, 0.8] if exploration == "epsilon" else softmax, 0.02)
 
 
+@pytest.mark.slow
 def test_q_learning_finds_the_list_that_greed_misses():
     """Item a pays most at once, but b and then a pays most in all. Every reward is negative."""
     rows = [

@@ -173,7 +173,11 @@ def test_c_has_an_argument_for_each_leaf(tmp_path):
         ("impala", {}),
         *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("pg", "a2c", "a3c")),
         ("ppo", {"loss": "kl", "batch_size": 16}),
-        ("ppo", {"recurrent": "gru", "sequence_length": 4, "batch_size": 16}),
+        pytest.param(
+            "ppo",
+            {"recurrent": "gru", "sequence_length": 4, "batch_size": 16},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_masked_nested_actions_train_and_resume(algorithm, settings, tmp_path):

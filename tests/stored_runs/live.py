@@ -141,7 +141,7 @@ def _meaning(run, *_arguments, **_options):
     envs = loop.recording.envs
     meaning = agent_meaning(run.agent.get_state()) | loop_meaning(loop)
     # The amount of exploration follows from the step count.
-    scheduled = getattr(run.agent.settings, "exploration_schedule", ())[:1]
+    scheduled = getattr(run.agent, "exploration_range", tuple)()[:1]
     # Version 1 did not log these.
     left_out = {*scheduled, "gradient_norm", "mean_q", "clip_fraction", "explained_variance"}
     meaning |= {

@@ -41,7 +41,7 @@ def test_it_names_the_cause(env, cause):
 def test_sound_tasks_pass(env):
     report = fl.check(env, steps=400)
     assert report.ok and report.steps_per_second > 0 and "ppo" in report.algorithms
-    assert ("sac" in report.algorithms) == (env == "Pendulum-v1")
+    assert ("td3" in report.algorithms) == (env == "Pendulum-v1")
 
 
 def test_it_plays_nested_masked_actions_and_advises_on_scale():

@@ -38,7 +38,7 @@ def test_the_error_names_our_key(algorithm, key, ours):
     assert ours in refusal(algorithm, **{key: 1})
 
 
-@pytest.mark.parametrize("key", ["target_kl", "weight_decay", "n_step", "train_freq", "max_steps"])
+@pytest.mark.parametrize("key", ["target_kl", "lr_decay", "n_step", "train_freq", "max_steps"])
 def test_a_key_that_only_looks_alike_is_not_named(key):
     assert refusal(**{key: 1}).count("'") - ("Baselines3's" in refusal(**{key: 1})) == 2
 

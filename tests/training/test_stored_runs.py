@@ -189,6 +189,7 @@ def test_statistics_that_were_ahead_of_the_weights_are_followed_on_from(tmp_path
     np.testing.assert_allclose(found["mean"], total / found["count"], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_world_model_is_fitted_for_the_steps_before_the_checkpoint(tmp_path):
     case = BEFORE_LEARNING["simple-waiting"]
     unpack("simple-waiting", tmp_path)

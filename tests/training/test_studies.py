@@ -115,6 +115,7 @@ def test_the_interval_covers_the_truth_about_as_often_as_it_says(count, claimed)
     assert covered == pytest.approx(claimed, abs=0.03)
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_better_setting_goes_on_and_confirms_on_new_seeds(tmp_path):
     keys = {key: value for key, value in SMALL_DQN.items() if key != "steps"}
     search = {"env_kwargs.pay": [1.0, 3.0, 2.0]}

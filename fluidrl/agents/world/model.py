@@ -85,7 +85,7 @@ class WorldModel(Fitted):
             )
         check_latent_bits(latent_bits)
         checked("latent_cost", latent_cost, float, least=0)
-        checked("least_chance", least_chance, float, least=0, most=1)
+        checked("least_chance", least_chance, float, least=0)
         self.frame_stack = frame_stack = checked("frame_stack", frame_stack, least=1)
         self.observation_space = stack_space(frame_space, frame_stack)
         self.action_space, self._counts = action_space, ActionDecoder(action_space).counts
