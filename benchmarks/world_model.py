@@ -69,7 +69,6 @@ LEARNERS = {
 }
 AGENTS = {
     "`simple`": ("simple", {}),
-    "`ppo`": ("ppo", PPO),
     "`dqn`, `train_every=2`": ("dqn", {"train_every": 2}),
     "`rainbow`, `train_every=2`": ("rainbow", {"train_every": 2}),
 }
