@@ -14,11 +14,15 @@ from fluidrl.graph.optimizer import Optimizer
 from fluidrl.models.ownership import made_by
 
 
+def each_critic(given: Any) -> list[Any]:
+    """What `model.value` gave, as a list. An empty one stays an entry, for the caller to refuse."""
+    return list(given) if isinstance(given, tuple | list) and given else [given]
+
+
 def critic_values(model: Any, obs: Any, action: Any) -> list[Variable]:
     """`model.value(obs, action)` as a list with one [B] entry for each critic."""
-    values = model.value(obs, action)
-    several = isinstance(values, tuple | list) and values
-    return [per_row("model.value(obs, action)", value) for value in several or [values]]
+    values = each_critic(model.value(obs, action))
+    return [per_row("model.value(obs, action)", value) for value in values]
 
 
 def lowest_value(model: Any, obs: Any, action: Any) -> Variable:

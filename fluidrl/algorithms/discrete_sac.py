@@ -7,6 +7,7 @@ from typing import Any
 
 from fluidrl import layers
 from fluidrl.algorithms.checks import per_row
+from fluidrl.algorithms.ddpg import each_critic
 from fluidrl.algorithms.sac import SAC
 from fluidrl.errors import BuildError
 from fluidrl.graph import Variable
@@ -16,7 +17,7 @@ from fluidrl.models.distributions import Categorical, allowed_actions
 def critic_tables(model: Any, obs: Any) -> list[Variable]:
     """`model.value(obs)` as a list with one [B, actions] entry for each critic."""
     given = model.value(obs)
-    critics = list(given) if isinstance(given, tuple | list) else [given]
+    critics = each_critic(given)
     if not all(isinstance(each, Variable) and each.ndim == 2 for each in critics):
         raise BuildError(f"model.value(obs) must be [B, actions] for each critic, not {given!r}.")
     return critics

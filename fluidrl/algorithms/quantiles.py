@@ -6,6 +6,7 @@ from typing import Any
 
 from fluidrl import layers
 from fluidrl.algorithms.checks import per_row
+from fluidrl.algorithms.ddpg import each_critic
 from fluidrl.algorithms.distributional import DistributionalDQN, numbered
 from fluidrl.algorithms.dqn import QBatch
 from fluidrl.algorithms.sac import SAC
@@ -59,8 +60,7 @@ class TQC(SAC):
         self.dropped = dropped
 
     def _quantiles(self, model: Any, obs: Any, action: Variable) -> list[Variable]:
-        given = model.value(obs, action)
-        critics = list(given) if isinstance(given, tuple | list) else [given]
+        critics = each_critic(model.value(obs, action))
         for each in critics:
             if not isinstance(each, Variable) or each.ndim != 2 or each.shape[1] <= self.dropped:
                 raise BuildError(
