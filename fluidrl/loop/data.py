@@ -34,19 +34,14 @@ class LoopData:
         return encode(nest_actions(part.actions, self._actions)) if encode else part.actions
 
     def return_moments(self, gamma: float, clip: float) -> np.ndarray:
-        """The count, mean and variance of the discounted return so far, as a loop follows them.
-
-        The spread is at least the largest reward. Short episodes can have almost none, and rewards
-        that were divided by that would all be clipped to one value.
-        """
+        """The count, mean and variance of the discounted return so far, as a loop follows them."""
         part = self.training
         sums, carries = part.rewards.astype(np.float64).clip(-clip, clip), gamma * (part.ages > 0)
-        least = np.abs(sums).max() ** 2
         # Each pass doubles the span of every sum.
         for span in 2 ** np.arange(int(part.ages.max()).bit_length()):
             sums[span:] += carries[span:] * sums[:-span]
             carries[span:] *= carries[:-span]
-        return np.array([[len(sums)], [sums.mean()], [max(sums.var(), least)]])
+        return np.array([[len(sums)], [sums.mean()], [sums.var()]])
 
     def statistics_setter(self, normalizer: Normalizer, name: str) -> Callable[[], None]:
         frames, size = self.training.frames.get(name), len(normalizer.mean.array)

@@ -1,5 +1,6 @@
 """Rollouts, advantages, minibatches and running statistics, against NumPy by hand."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -178,5 +179,36 @@ def test_rewards_are_clipped_then_scaled_by_the_spread_of_returns(world, in_c):
             before = returns[-1] if step[1] else 0.0
             returns.append(0.9 * before + np.clip(outcome_of(*step)[0], -2, 2))
     raw = [outcome_of(*world.paths[env][n])[0] for env, n in batches[-1]["where"]]
-    expected = np.clip(raw, -2, 2) / np.std(returns)
+    expected = np.clip(raw, -2, 2) / max(np.std(returns), abs(np.mean(returns)) / 5)
     np.testing.assert_allclose(batches[-1]["reward"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("in_c", [True, False])
+@pytest.mark.parametrize(
+    "rewards",
+    [[10.0, 11.0] * 20, [-1001.0, -1000.0] * 20, [0.0] * 998 + [1.0, 2.0], [3.0] * 40, [0.0] * 40],
+    ids=["offset", "large offset", "rare", "constant", "none"],
+)
+def test_normalised_rewards_keep_their_ratios(rewards, in_c):
+    class Bandit(gym.Env):
+        observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+        coming = iter(rewards)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(1, np.float32), next(self.coming), True, False, {}
+
+    batches = []
+
+    def build(loop):
+        rollout = loop.rollout(len(rewards), normalize_rewards=True)
+        rollout.add(loop.step(loop.value(np.zeros(1, np.int64))))
+        with rollout.full() as batch:
+            loop.call(batches.append, batch["reward"])
+
+    with fl.Loop(Blank(None), Bandit(), steps=len(rewards), build=build, in_c=in_c) as loop:
+        loop.advance(len(rewards))
+    spread = max(np.std(rewards), abs(np.mean(rewards)) / 5) or 1
+    np.testing.assert_allclose(batches[0], np.divide(rewards, spread), rtol=1e-5)

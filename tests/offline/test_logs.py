@@ -85,7 +85,7 @@ def test_shuffled_rows_keep_their_own_successors():
 def test_rewards_of_little_spread_are_not_clipped_to_one_value():
     log = log_of([1] * 8) | {"rewards": 10.0 + np.arange(8) % 2}
     batch = drawn(lambda loop: loop.dataset(normalize_rewards=True).sample(50), data=log)
-    np.testing.assert_allclose(batch["reward"], (10 + batch["action"]) / 11, 1e-6)
+    np.testing.assert_allclose(batch["reward"], (10 + batch["action"]) / (10.5 / 5), 1e-6)
 
 
 @pytest.mark.parametrize("lengths", [[3] * 20, [40]])

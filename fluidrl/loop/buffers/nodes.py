@@ -22,7 +22,8 @@ NUMBERS = {
 }
 # Far above any error, and far enough below overflow for every sum of priorities.
 _LARGEST_ERROR = 1e100
-_REWARD_LIMIT = 10.0
+# The mean return is at most this many spreads from zero.
+_LARGEST_MEAN = 5.0
 
 
 def _row_bytes(array: np.ndarray) -> int:
@@ -38,16 +39,21 @@ def require_discount(n_step: int, successors: Iterable[str], used: Container[str
 
 
 class Scale(NamedTuple):
-    """Rewards are clipped, then divided by the spread in `moments` once there is one."""
+    """Rewards are clipped as asked, then divided by the spread in `moments` once there is one.
+
+    Nothing is clipped after that, since it would make unequal rewards equal. Returns that hardly
+    vary are kept small by a least spread.
+    """
 
     clip: float
     moments: Value
 
     def apply(self, rewards: np.ndarray) -> np.ndarray:
         rewards = np.clip(rewards.astype(np.float64), -self.clip, self.clip)
-        if (variance := self.moments.array[2, 0]) > 0:
-            return np.clip(rewards / math.sqrt(variance + 1e-8), -_REWARD_LIMIT, _REWARD_LIMIT)
-        return rewards
+        _, mean, variance = self.moments.array[:, 0]
+        least = mean / _LARGEST_MEAN
+        square = max(variance, least * least)
+        return rewards / math.sqrt(square + 1e-8) if square > 0 else rewards
 
 
 class Store(Node):
@@ -247,7 +253,7 @@ class Gather(Node):
             self._powers,
             self._spans,
             self._scale.clip,
-            _REWARD_LIMIT,
+            _LARGEST_MEAN,
             moments.array,
         )
         numbers = (out.get(name) for name in NUMBERS)

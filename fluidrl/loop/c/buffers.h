@@ -207,7 +207,7 @@ typedef struct {
   const int64_t *index;
   int64_t count, *first, *last, n_step;
   const double *powers, *spans;
-  double clip, limit;
+  double clip, largest_mean;
   const double *moments;
   LIST(Frames) frames;
   LIST(Column) fields;
@@ -215,12 +215,8 @@ typedef struct {
   uint8_t *terminated, *ended, *cut;
 } Gather;
 
-static inline double clipped(double x, double limit) {
-  return x > limit ? limit : x < -limit ? -limit : x;
-}
-
-static inline double scaled(double reward, const double *scale) {
-  return clipped(clipped(reward, scale[0]) / scale[1], scale[2]);
+static inline double scaled(double reward, double clip, double spread) {
+  return (reward > clip ? clip : reward < -clip ? -clip : reward) / spread;
 }
 
 static void observe(const Gather *g, const Frames f, void *out, const int64_t *places, int ahead) {
@@ -239,18 +235,19 @@ static void observe(const Gather *g, const Frames f, void *out, const int64_t *p
 int fl_gather(const Gather *g) {
   const Ring *r = &g->ring;
   const int64_t size = r->rows * r->envs;
-  const double variance = g->moments[2], spread = variance > 0 ? sqrt(variance + 1e-8) : 1;
-  const double scale[] = {g->clip, spread, variance > 0 ? g->limit : INFINITY};
+  const double least_spread = g->moments[1] / g->largest_mean, clip = g->clip;
+  const double square = fmax(g->moments[2], least_spread * least_spread);
+  const double spread = square > 0 ? sqrt(square + 1e-8) : 1;
   for (int64_t i = 0; i < g->count; i++) {
     /* Divisions are most of the cost of a small batch. */
     const int64_t index = g->index[i], rest = index >= 0 && index < size ? index : index % size;
     const int64_t later =
         g->n_step > 1 || g->cut ? r->added[index % r->envs] - 1 - index / r->envs : 0;
     int64_t place = g->first[i] = rest < 0 ? rest + size : rest, taken = 1;
-    double total = scaled(r->reward[place], scale);
+    double total = scaled(r->reward[place], clip, spread);
     for (; taken < g->n_step && taken <= later && !r->final[place]; taken++) {
       place = moved(r, place, 1);
-      total += scaled(r->reward[place], scale) * g->powers[taken];
+      total += scaled(r->reward[place], clip, spread) * g->powers[taken];
     }
     g->last[i] = place;
     if (g->reward) g->reward[i] = (float)total;
