@@ -206,12 +206,9 @@ class StepWriter:
             fields[name] += f" + i * {self.size(step)}"
         kernel = "matmul" if node.dtype == "float32" else "matmul_double"
         listed = ", ".join(f".{name} = {text}" for name, text in fields.items())
-        if self._is_in_band:
-            rows = min(m, 4) if isinstance(m, int) else 4
-            return [f"fl_small_matmul(kernels, {rows}, (Product){{{listed}}});"]
         call = f"kernels->{kernel}(&(Product){{{listed}}});"
         line = f"for (int64_t i = 0; i < {self.size(*batch)}; i++) {call}" if batch else call
-        if not isinstance(sizes["k"], Dim):
+        if self._is_in_band or not isinstance(sizes["k"], Dim):
             return [line]
         # In a batch of empty sequences there are no terms, which the kernel does not take.
         empty = f"{fields['bias']}[i % {fields['n']}]" if "bias" in fields else "0"

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fluidrl.backends.native.bands import Phase, phases
-from fluidrl.backends.native.tensors import Node, View, dense_strides, squeezed
+from fluidrl.backends.native.tensors import SHORT_LOOP, Node, View, dense_strides, squeezed
 from fluidrl.graph.sizes import Dim, Shape
 
 _LEAVES = ("input", "constant")
+_POLYNOMIALS = ("exp", "log", "log1p", "sigmoid", "softplus")
 
 
 @dataclass(eq=False)
@@ -41,11 +42,21 @@ def loop_shape(node: Node) -> Shape | None:
     return squeezed(node.shape) if node.is_elementwise else None
 
 
+def _is_flat(node: Node) -> bool:
+    """Whether it is costly and has short rows: only in one long loop does it fill the vectors."""
+    if node.op not in _POLYNOMIALS:
+        return False
+    *outer, last = squeezed(node.shape) or (1,)
+    return bool(outer) and isinstance(last, int) and last < SHORT_LOOP and node.args[0].is_dense
+
+
+def _share_a_loop(one: Node, other: Node) -> bool:
+    return loop_shape(one) == loop_shape(other) and _is_flat(one) == _is_flat(other)
+
+
 def _in_step(view: View, consumer: Node) -> bool:
     """Whether the consumer needs each element just as the producer's loop makes it."""
-    return (
-        view.node.is_elementwise and view.is_whole and loop_shape(view.node) == loop_shape(consumer)
-    )
+    return view.node.is_elementwise and view.is_whole and _share_a_loop(view.node, consumer)
 
 
 def _live(nodes: Sequence[Node], results: Iterable[Node]) -> list[Node]:
@@ -154,7 +165,7 @@ def _loop_to_join(steps: Sequence[Step], position: dict[Node, int], tree: list[N
         # Moving an update ahead of a product that reads the old weight would cost a copy.
         if step.nodes[0].op == "matmul":
             break
-        if step.shape == shape and (
+        if _share_a_loop(step.nodes[0], tree[-1]) and (
             not shape or streamed & {*step.nodes, *(x.node for x in step.loads())}
         ):
             return index

@@ -16,7 +16,6 @@ from fluidrl.graph.sizes import Shape, Size, product, substitute, total
 
 # The compiler unrolls an inner loop this short, and vectorises the one around it if that is simple.
 SHORT_LOOP = 8
-_POLYNOMIALS = ("exp", "log", "log1p", "sigmoid", "softplus")
 
 
 @dataclass(frozen=True)
@@ -233,11 +232,6 @@ class Graph:
         views = [x.broadcast(shape) for x in views]
         if op == "multiply" and len(views) == 1:
             return views[0]
-        *outer, last = squeezed(shape) or (1,)
-        is_short = outer and isinstance(last, int) and last < SHORT_LOOP
-        if op in _POLYNOMIALS and is_short and views[0].is_dense:
-            # In one long loop of its own, it fills the vectors.
-            return self.elementwise(op, views[0].reshape([product(shape)])).reshape(shape)
         # An axis along which nothing varies is computed once.
         order = memory_order(views, shape)
         loop = tuple(shape[i] if any(x.strides[i] != 0 for x in views) else 1 for i in order)

@@ -12,7 +12,9 @@
 #include "vector_math.h"
 #include "vectors.h"
 
+#include "finishes.h"
 #include "matmul.h"
+#include "small_matmul.h"
 #include "threads.h"
 
 #include "bands.h"
@@ -99,21 +101,14 @@ __attribute__((noinline)) static void in_blocks(const Product *p, int64_t row, i
     }
 }
 
-static void finish(const Product *p) {
-  float *c = p->c;
-  const float *kept = p->kept;
-  const int64_t count = p->m * p->n;
-#define EACH_ELEMENT SIMD for (int64_t i = 0; i < count; i++)
-  if (p->finish == TANH) EACH_ELEMENT c[i] = fl_tanhf(c[i]);
-  if (p->finish == RELU_GRADIENT) EACH_ELEMENT c[i] = fl_choose(kept[i] > 0, c[i], 0);
-  if (p->finish == TANH_GRADIENT)
-    EACH_ELEMENT c[i] = fl_choose(c[i] == 0, 0, c[i] * FL_FMA(-kept[i], kept[i], 1));
-}
-
 static void matmul(const Product *p) {
+  if (is_small(p)) {
+    by_small_tiles(p);
+    return;
+  }
   if (p->k <= LONGEST_IN_FLOAT || !p->n) {
     in_float(p);
-    if (p->finish) finish(p);
+    if (p->finish) finish_stored(p->finish, p->c, p->kept, p->m * p->n);
     return;
   }
   const int64_t n = smaller(p->n, 128), m = MOST_TOTALS / n;

@@ -45,7 +45,7 @@ INLINE void tile(const int rows, const int vectors, const Product *p, const Pass
     /* Each pass is summed apart, since small terms added to a large total lose their digits. */
     if (pass.add_to_result) EACH_SUM sums[i][j] += ((Vector *)(c + i * c_row))[j];
     if (pass.bias) EACH_SUM sums[i][j] += ((Vector *)pass.bias)[j];
-    if (pass.relu) EACH_SUM sums[i][j] = (Vector)((Mask)sums[i][j] & ~(sums[i][j] <= 0));
+    if (pass.relu) EACH_SUM sums[i][j] = rectified(sums[i][j]);
     EACH_SUM((Vector *)(c + i * c_row))[j] = sums[i][j];
 #undef STEP
 #undef EACH_SUM
@@ -227,7 +227,7 @@ INLINE void dots(const int width, const Product *given, int64_t first) {
     for (int64_t k = whole; k < p.k; k++) UNROLLED for (int at = 0; at < LANES; at++)
       y[at] += a[at / width][k] * columns[at % width][k];
     y += bias;
-    if (p.relu) y = (Vector)((Mask)y & ~(y <= 0));
+    if (p.relu) y = rectified(y);
     float *c = (float *)p.c + i * p.c_row + first * p.c_column;
     if (is_dense && i + rows <= p.m) *(Vector *)c = y;
     else

@@ -6,9 +6,6 @@
 #include "kernels.h"
 #include "vector_math.h"
 #include "choose.h"
-#include "vectors.h"
-
-#include "small_matmul.h"
 
 /* Kept out of line: one huge function takes far longer to compile, and loses `restrict`. */
 #if defined(__clang__)
