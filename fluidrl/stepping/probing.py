@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import multiprocessing
-import os
-import signal
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -17,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from fluidrl.errors import FeedError
+from fluidrl.forking import forked
 from fluidrl.spaces.actions import action_counts, flatten_actions, split_actions, whole_range
 from fluidrl.spaces.layout import MASK
 from fluidrl.spaces.masks import mask_feed
@@ -114,26 +111,6 @@ def is_copied_truly(env: gym.Env) -> bool | None:
 
 def asked_aside(question: Callable[[], bool | None]) -> bool | None:
     """Its answer from a forked process, so that this one's state stays as it is; or else None."""
-    reader, writer = multiprocessing.Pipe(duplex=False)
-    with warnings.catch_warnings(action="ignore"):
-        child = os.fork()
-    if not child:
-        try:
-            os.setpgrp()
-            quiet = os.open(os.devnull, os.O_WRONLY)
-            for stream in (1, 2):
-                os.dup2(quiet, stream)
-            writer.send(question())
-        finally:
-            os._exit(0)
-    writer.close()
-    try:
-        with contextlib.suppress(EOFError):
-            return reader.recv() if reader.poll(_SECONDS_IN_ALL) else None
-        return None
-    finally:
-        reader.close()
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(ProcessLookupError):
-                kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+    with forked(lambda: [question()]) as reader, contextlib.suppress(EOFError):
+        return reader.recv() if reader.poll(_SECONDS_IN_ALL) else None
+    return None

@@ -92,7 +92,8 @@ class Run:
                 name = min(self.agent.scheduled_weights)
                 raise SettingsError(f"With actors, {name} cannot follow a schedule.")
         # This compiles, so that a back end that cannot run fails before the run has a folder.
-        with foreseeing(*[self._policy_recipe] * (judge is not None)):
+        policy = [self._policy_recipe] * (judge is not None)
+        with foreseeing(*policy, is_complete=not config.own_agent):
             self.loop = (
                 Loop(
                     self.agent,

@@ -14,8 +14,8 @@ from fluidrl.backends.native.memory import lay_out
 from fluidrl.backends.native.translate import translate
 from fluidrl.graph.plan import Plan
 
-WIDTHS = (3, 64, 48, 20, 32, 2)
-ACTIVATIONS = ("tanh", "relu", "tanh", "tanh", None)
+WIDTHS = (3, 64, 64, 48, 20, 32, 2)
+ACTIVATIONS = ("tanh", "relu", "relu", "tanh", "tanh", None)
 # Around a tile and a part; the last takes two rounds of parts.
 BATCHES = (1, 3, 63, 64, 70, 256, 257, 2_051, 131_200)
 
@@ -74,9 +74,21 @@ def test_forward_and_backward_share_one_band():
     products = [
         [x for step in band.steps for x in step.nodes if x.op == "matmul"] for band in bands
     ]
-    # Three for each layer, and the gradients of the four wide biases.
-    assert [len(found) for found in products] == [3 * 5 + 4]
-    assert sum("finish" in node.attrs for node in products[0]) == 3 + 4
+    # Three for each layer, and the gradients of the five wide biases.
+    assert [len(found) for found in products] == [3 * 6 + 5]
+    assert sum("finish" in node.attrs for node in products[0]) == 3 + 5
+
+
+def test_a_softmax_over_few_classes_does_not_split_the_band():
+    start, x = normal(4, 3), normal(200, 4, seed=1)
+    with fl.program_guard(fl.Program()) as program:
+        matrix = weight(start)
+        logs = layers.log_softmax(layers.matmul(layers.data("x", [4]), matrix))
+        fetches = fl.gradients(layers.reduce_mean(logs * np.float32([3, 0, 0])), [matrix])
+    assert sum(bool(x.rows) for x in lay_out(translate(Plan(program, fetches))).stretches) == 1
+    powers = np.exp(x.astype("d") @ start)
+    want = x.T @ ([1, 0, 0] - powers / powers.sum(1, keepdims=True)) / 200
+    assert_close(run(program, {"x": x}, fetches, "native")[0], want)
 
 
 def test_every_batch_is_right_and_threads_change_no_bit(tmp_path):
@@ -94,12 +106,13 @@ def test_other_instruction_sets_agree(flags, tmp_path):
     np.testing.assert_allclose(other, all_batches(), atol=1e-5)
 
 
-def test_a_rows_result_does_not_depend_on_its_place_in_the_batch():
+@pytest.mark.parametrize("width", [6, 16, 64])
+def test_a_rows_result_does_not_depend_on_its_place_in_the_batch(width):
     edges = [0, 1e-20, 0.3, 7.9, 8.5, 9, 9.001, 20, 1e10, 1e30, np.inf, np.nan]
     column = np.float32([*edges, *np.linspace(0, 12, 988)])
     x = np.stack([np.concatenate([column, -column]), np.zeros(2_000, "f")], 1)
     with fl.program_guard(fl.Program()) as program:
-        y = layers.tanh(layers.matmul(layers.data("x", [2]), weight(np.ones((2, 16)))))
+        y = layers.tanh(layers.matmul(layers.data("x", [2]), weight(np.ones((2, width)))))
     (together,) = run(program, {"x": x}, [y], "native")
     np.testing.assert_allclose(together[:, 5], np.tanh(x[:, 0].astype("d")), rtol=4e-7)
     assert_same(together, [run(program, {"x": row[None]}, [y], "native")[0][0] for row in x])

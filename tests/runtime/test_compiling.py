@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -17,11 +18,13 @@ from program_support import assert_close, normal, run, run_python, weight
 
 import fluidrl as fl
 from fluidrl import layers
+from fluidrl.backends.native import runner
 from fluidrl.backends.native.compilers import find_compiler
 from fluidrl.backends.native.toolchain import Recipe, build, foreseeing
 from fluidrl.backends.paddle.api import paddle
 from fluidrl.backends.runner import compiling
 from fluidrl.errors import CompileError
+from fluidrl.loop.walkers import walker_recipe
 from fluidrl.runtime import FallbackWarning, executor
 
 
@@ -97,6 +100,47 @@ print(fl.Executor("native").run(program, {"x": [1]}, [y])[0], "paddle" in sys.mo
 """
     run(*tripling(), "native")
     assert run_python("-c", script).stdout == "[3.] False\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a fork is not safe")
+def test_a_first_training_run_leaves_paddle_to_a_child_and_gets_the_same_code(tmp_path):
+    script = """
+import sys, fluidrl as fl
+if sys.argv[1] == "itself":
+    import fluidrl.backends.paddle.api
+fl.train("dqn", "CartPole-v1", out=sys.argv[1], steps=10, hidden_sizes=[5], eval_episodes=1)
+print("paddle" in sys.modules)
+"""
+    code = {}
+    for who in ("child", "itself"):
+        folder = tmp_path / f"{who}-cache"
+        folder.mkdir()
+        for library in map(build, [runner._kernel_recipe(), walker_recipe()]):
+            for suffix in (".so", ".sha256"):
+                shutil.copy(library.with_suffix(suffix), folder)
+        done = run_python("-c", script, who, cwd=tmp_path, FLUIDRL_CACHE=folder)
+        assert done.stdout.split()[-1] == str(who == "itself")
+        code[who] = {x for path in folder.glob("*.c") if "fl_run" in (x := path.read_text())}
+    assert code["child"] == code["itself"] != set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a fork is not safe")
+def test_the_parent_takes_over_where_the_child_fails(tmp_path):
+    script = """
+import os, sys
+from fluidrl.backends.native.toolchain import Recipe, build, foreseeing
+parent = os.getpid()
+def text(name):
+    import httpx
+    if name == "second":
+        httpx.Headers()
+    return f"int {name}_{'parent' if os.getpid() == parent else 'child'};"
+recipes = [Recipe(x, lambda x=x: text(x), []) for x in ("first", "second", "third")]
+with foreseeing(*(lambda x=x: x for x in recipes), is_complete=True):
+    print(*(build(x).with_suffix(".c").read_text() for x in recipes))
+"""
+    printed = run_python("-c", script, FLUIDRL_CACHE=tmp_path).stdout
+    assert printed == "int first_child; int second_parent; int third_parent;\n"
 
 
 @pytest.mark.parametrize(

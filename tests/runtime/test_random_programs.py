@@ -9,7 +9,7 @@ from random_programs.checking import check, report, shrunk
 from random_programs.numpy_ops import RULES as NUMPY_RULES
 from random_programs.recipe import Recipe
 
-from fluidrl.backends.native import compilers, loops, rules, source
+from fluidrl.backends.native import compilers, loops, rules, runner, source
 from fluidrl.backends.native.tensors import dense_strides
 from fluidrl.backends.paddle.api import describe_ops, kernels
 from fluidrl.backends.paddle.lowering import Replay, lower
@@ -105,7 +105,10 @@ def branching_choices(monkeypatch):
     macros = subprocess.run(options, input="", capture_output=True, text=True).stdout
     if not all(x in macros for x in ("__GNUC__ 12\n", "__GNUC_MINOR__ 2\n", "__AVX2__")):
         pytest.skip("This needs GCC 12.2 and AVX2.")
-    # It needs constants that the compiler can see.
+    # It needs eight lanes, a C export's plain flags, and constants that the compiler can see.
+    monkeypatch.setenv("FLUIDRL_CFLAGS", "-march=haswell")
+    flags = [flag for flag in runner._PROGRAM_FLAGS if not flag.startswith("--param")]
+    monkeypatch.setattr(runner, "_PROGRAM_FLAGS", flags)
     monkeypatch.setattr("fluidrl.graph.plan.Plan.numbers", [])
     right, include = source.program_source, '#include "program.h"\n'
     branching = "".join(

@@ -72,9 +72,6 @@ class Compilation:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def wait(self) -> None:
-        self._process.wait()
-
     def library(self) -> bytes:
         if self._process.wait():
             messages = (self._folder / "messages").read_text(errors="replace")

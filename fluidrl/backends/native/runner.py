@@ -25,7 +25,9 @@ from fluidrl.errors import CompileError
 from fluidrl.graph.plan import Plan
 
 # Contraction would make a result's last bit depend on which ops happen to share a loop.
-_PROGRAM_FLAGS = ("-O3", "-fopenmp-simd", "-ffp-contract=off")
+_PROGRAM_FLAGS = ["-O3", "-fopenmp-simd", "-ffp-contract=off"]
+# GCC would spend a fifth of its time on the last few elements of loops. Clang ignores these.
+_PROGRAM_FLAGS += ["--param=vect-epilogues-nomask=0", "--param=max-completely-peel-times=7"]
 _KERNEL_FLAGS = ("-O2", "-fopenmp-simd", "-ffp-contract=fast", "-pthread")
 _SHAPES_BOUND = 6
 # Below this many multiply-adds, letting other threads run costs more than the call.

@@ -74,7 +74,7 @@ class View:
 
     def restrided(self, shape: Sequence[Size], strides: Sequence[Size]) -> View:
         steps = tuple(0 if size == 1 else step for size, step in zip(shape, strides, strict=True))
-        return replace(self, shape=tuple(shape), strides=steps)
+        return View(self.graph, self.node, tuple(shape), steps, self.offset)
 
     def dense(self) -> View:
         stored = self.is_dense and self.node.op != "constant"
@@ -96,6 +96,8 @@ class View:
         return self.permute([list(order).index(axis) for axis in range(len(order))])
 
     def broadcast(self, shape: Shape) -> View:
+        if shape == self.shape:
+            return self
         return self.restrided(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def narrow(self, axis: int, start: Size, count: Size) -> View:

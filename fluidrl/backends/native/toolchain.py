@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fluidrl.backends.native import cache
+from fluidrl.backends.native.aside import written_aside
 from fluidrl.backends.native.compilers import Compilation, common_flags, find_compiler
 from fluidrl.errors import CompileError
 
@@ -49,28 +51,37 @@ def _flags(recipe: Recipe) -> list[str]:
 
 
 class _Workshop(ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, is_complete: bool) -> None:
         super().__init__()
+        self.is_complete = is_complete
         self.foreseen: list[Foreseen] = []
         self.started: dict[Path, Compilation] = {}
 
-    def start(self, recipe: Recipe) -> None:
-        library = _library_of(recipe)
-        if library in self.started or cache.is_whole(library):
+    def start(self, recipe: Recipe, text: str | None = None) -> None:
+        if not self._is_missing(library := _library_of(recipe)):
             return
-        text = recipe.source()
-        # One more than the cores, so that a small program need not wait for a large one.
-        if len(running := [x for x in self.started.values() if x.is_running]) > core_count():
-            running[-1].wait()
+        text = text or recipe.source()
+        # The first are the largest, and should not have to share a core.
+        while sum(job.is_running for job in self.started.values()) >= core_count():
+            time.sleep(0.002)
         job = Compilation([*find_compiler(), *_flags(recipe)], text, library.parent)
         self.started[library] = self.enter_context(closing(job))
 
+    def _is_missing(self, library: Path) -> bool:
+        return library not in self.started and not cache.is_whole(library)
+
     def start_foreseen(self) -> None:
+        # Whoever needs a library will meet its error again.
+        ignoring, missing = suppress(CompileError, OSError), []
         while self.foreseen:
-            # Whoever needs this library will meet the error again.
-            with suppress(CompileError, OSError):
-                if recipe := self.foreseen.pop(0)():
-                    self.start(recipe)
+            with ignoring:
+                if (recipe := self.foreseen.pop(0)()) and self._is_missing(_library_of(recipe)):
+                    missing.append(recipe)
+        sources = [recipe.source for recipe in missing] * self.is_complete
+        with closing(written_aside(sources)) as texts:
+            for recipe in missing:
+                with ignoring:
+                    self.start(recipe, next(texts, None))
 
     def finish(self, library: Path) -> Path:
         if (job := self.started.pop(library, None)) is None:
@@ -82,13 +93,16 @@ _workshop: ContextVar[_Workshop | None] = ContextVar("workshop", default=None)
 
 
 @contextmanager
-def foreseeing(*needed: Foreseen) -> Iterator[_Workshop]:
-    """If the block must compile at all, these start compiling too, ahead of an outer block's."""
+def foreseeing(*needed: Foreseen, is_complete: bool = False) -> Iterator[_Workshop]:
+    """If the block must compile at all, these start compiling too, ahead of an outer block's.
+
+    `is_complete` says that the process is unlikely to need any that the blocks do not foresee.
+    """
     if (outer := _workshop.get()) is not None:
         outer.foreseen[:0] = needed
         yield outer
         return
-    with _Workshop() as workshop:
+    with _Workshop(is_complete) as workshop:
         workshop.foreseen += needed
         workshop.callback(_workshop.reset, _workshop.set(workshop))
         yield workshop
@@ -102,6 +116,7 @@ def build(recipe: Recipe) -> Path:
         return library
     try:
         with foreseeing() as workshop:
+            workshop.foreseen.append(lambda: recipe)
             workshop.start_foreseen()
             workshop.start(recipe)
             return workshop.finish(library)

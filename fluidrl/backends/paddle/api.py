@@ -57,6 +57,10 @@ def _without_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # They go straight to the oldest generation, and are not searched on the way there.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 
@@ -90,7 +94,7 @@ _DTYPE_NAMES = {
 def building() -> Iterator[Any]:
     """Static mode for one block, on a new program. The user's eager code is left alone."""
     # Paddle formats the Python stack for each op, which would take a third of the time.
-    short_stacks = mock.patch.object(sys, "tracebacklimit", 2, create=True)
+    short_stacks = mock.patch.object(sys, "tracebacklimit", 0, create=True)
     with compiling, paddle.base.framework._dygraph_guard(None), short_stacks:
         program = paddle.static.Program()
         with paddle.static.program_guard(program, paddle.static.Program()):
