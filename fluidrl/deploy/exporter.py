@@ -19,8 +19,10 @@ from fluidrl.deploy.verification import Reference
 from fluidrl.errors import BuildError, SettingsError, StorageError
 from fluidrl.graph import Program, Variable, ops, program_guard
 from fluidrl.graph.plan import Plan
+from fluidrl.loop.values import without_units
 from fluidrl.spaces.actions import action_counts, columns_of, is_real
 from fluidrl.spaces.descriptions import space_to_json
+from fluidrl.spaces.layout import MASK
 from fluidrl.spaces.nesting import NESTED
 from fluidrl.spaces.recurrence import NEXT_STATE
 from fluidrl.storage import atomic_folder
@@ -87,17 +89,22 @@ def export_program(
     prefix: str | None = None,
     example: Mapping[str, Any] | None = None,
     origin: Mapping[str, Any] | None = None,
+    mask_parts: Sequence[int] = (),
 ) -> Path:
     """Export the part of `program` that `fetch_list` needs.
 
     It is verified on random inputs, or on the feed `example` if those cannot suit it.
+    `mask_parts` counts the choices of each part of the action, if the program is a masked agent's.
     """
     plan, fields = _exportable(program, fetch_list), dict(origin or {})
+    needed = {feed.name: feed.shape for feed in plan.feeds}
+    if mask_parts and without_units(needed.get(MASK, ())) == without_units((-1, sum(mask_parts))):
+        fields["mask_parts"] = list(map(int, mask_parts))
+    parts = fields.get("mask_parts", ())
     if example is None:
-        return _export(plan, out, format, prefix, fields, program_probes(plan))
-    needed = {feed.name for feed in plan.feeds}
+        return _export(plan, out, format, prefix, fields, program_probes(plan, parts), parts)
     probe = {name: value for name, value in example.items() if name in needed}
-    return _export(plan, out, format, prefix, fields, [probe])
+    return _export(plan, out, format, prefix, fields, [probe], parts)
 
 
 def _exportable(program: Program, fetch_list: Sequence[Any]) -> Plan:

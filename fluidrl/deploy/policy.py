@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import MultiDiscrete
 
 from fluidrl.deploy.formats import REMEMBERED_SHAPES, Shortcut, format_named
 from fluidrl.deploy.manifest import MANIFEST, read_manifest
@@ -57,6 +58,8 @@ class Policy:
             self.observation_space = space_from_json(manifest["observation_space"])
             self.action_space = space_from_json(manifest["action_space"])
             self._layout = ObservationLayout(self.observation_space)
+        parts = manifest.get("mask_parts")
+        self._mask_space = MultiDiscrete(parts) if parts else self.action_space
         self._runner = format_named(manifest["format"]).load(self.path, manifest)
         self._shortcuts: dict[tuple[int, ...], tuple[np.dtype, Shortcut]] = {}
         indexed = manifest["input_indices"] or manifest["computed_indices"]
@@ -104,10 +107,10 @@ class Policy:
         feeds = self._signature.feeds(feed)
         if name := first_non_finite(feeds):
             raise FeedError(f"Feed {name!r} holds NaN or infinity.")
-        space = self.action_space
-        has_mask = self.masked and space is not None
-        if has_mask and rows_without_action(mask_feed(feeds[MASK], space), space).any():
-            raise FeedError(f"A row of {MASK!r} allows no action.")
+        if self.masked and (space := self._mask_space) is not None:
+            rows = feeds[MASK].reshape(len(feeds[MASK]), -1)
+            if rows_without_action(mask_feed(rows, space), space).any():
+                raise FeedError(f"A row of {MASK!r} allows no action.")
         return self._signature.run(self._runner, feeds)
 
     def _checked_predict(self, observations: Any, action_mask: Any, state: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ _BATCH_SIZES = (1, 7, 120)
 _WIDE = 1e6
 
 
-def program_probes(plan: Plan) -> list[Feeds]:
+def program_probes(plan: Plan, mask_parts: Sequence[int] = ()) -> list[Feeds]:
     generator = np.random.default_rng(0)
-    return [_random_feeds(plan, size, generator) for size in _BATCH_SIZES]
+    return [_random_feeds(plan, size, generator, mask_parts) for size in _BATCH_SIZES]
 
 
 def agent_probes(
@@ -35,7 +35,7 @@ def agent_probes(
 
     def draw(name: str, size: int) -> np.ndarray:
         if name == MASK:
-            return _random_mask(action_space, size, generator)
+            return _random_mask(action_counts(action_space), size, generator)
         if name == STATE:
             width = plan.program.feeds[STATE].shape[1]
             return generator.uniform(-1, 1, (size, width)).astype(np.float32)
@@ -48,14 +48,18 @@ def agent_probes(
     ]
 
 
-def _random_feeds(plan: Plan, size: int, generator: np.random.Generator) -> Feeds:
+def _random_feeds(
+    plan: Plan, size: int, generator: np.random.Generator, mask_parts: Sequence[int]
+) -> Feeds:
     axes = dict.fromkeys(plan.axes, size)
     feeds = {}
     for feed in plan.feeds:
         shape = [size if length < 0 else length for length in feed.shape]
         bounds = [evaluate(check.bound, axes) for check in plan.feed_checks if check.values is feed]
         values: np.ndarray
-        if np.dtype(feed.dtype).kind == "f" and not bounds:
+        if feed.name == MASK and mask_parts:
+            values = _random_mask(mask_parts, size, generator).reshape(shape)
+        elif np.dtype(feed.dtype).kind == "f" and not bounds:
             values = generator.normal(size=shape)
         else:
             values = generator.integers(min(bounds, default=2), size=shape)
@@ -76,7 +80,7 @@ def _random_batch(space: Space, shape: tuple[int, ...], generator: np.random.Gen
     return np.where(wide, np.clip(generator.normal(size=shape), low, high), inside)
 
 
-def _random_mask(action_space: Space, size: int, generator: np.random.Generator) -> np.ndarray:
-    scores = [generator.random((size, count)) for count in action_counts(action_space)]
+def _random_mask(counts: Sequence[int], size: int, generator: np.random.Generator) -> np.ndarray:
+    scores = [generator.random((size, count)) for count in counts]
     parts = [(part > 0.5) | (part == part.max(1, keepdims=True)) for part in scores]
     return np.concatenate(parts, axis=1).astype(np.float32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -175,7 +176,18 @@ class _Games(ABC):
         carried = {STATE: initial_state(count, state_size)} if state_size else {}
         return _Going(np.arange(count), feeds, carried, states)
 
+    def _require_mask_argument(self) -> None:
+        try:
+            inspect.signature(self._act).bind_partial(**{MASK: None})
+        except TypeError:
+            name = getattr(self._act, "__qualname__", "the policy")
+            raise SettingsError(
+                f"This environment has masks, so {name} must also take {MASK}=."
+            ) from None
+
     def play(self, going: _Going, horizon: Horizon) -> None:
+        if self._pack.masked:
+            self._require_mask_argument()
         if horizon.steps is None and not self._is_timed:
             going = self._advance(going, ENDLESS_STEPS)
             if len(going.indices):

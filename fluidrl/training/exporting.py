@@ -11,6 +11,8 @@ from typing import Any
 from fluidrl.agents.builtin import BuiltinAgent
 from fluidrl.errors import SettingsError
 from fluidrl.graph import Program
+from fluidrl.spaces.actions import action_counts
+from fluidrl.spaces.descriptions import space_from_json
 from fluidrl.training.loading import borrowed
 from fluidrl.training.own_agents import AgentSource, policy_of
 from fluidrl.training.ownership import origin_of
@@ -40,12 +42,15 @@ def export(
     from fluidrl.deploy import export_agent, export_program
     from fluidrl.deploy.playing import shipped_wrappers
 
+    def export_fetches(owner: Any, program: Program, fetches: Sequence[Any]) -> Path:
+        options: Any = {"prefix": prefix, "example": example, "mask_parts": _mask_parts(owner)}
+        return export_program(program, fetches, out, format, **options)
+
     if outputs is not None:
         with ExitStack() as stack:
             if isinstance(source, str | os.PathLike):
                 source = stack.enter_context(borrowed(source, checkpoint, model, agent, None)).agent
-            asked = _program_for(source, outputs)
-            return export_program(*asked, out, format, prefix=prefix, example=example)
+            return export_fetches(source, *_program_for(source, outputs))
     if isinstance(source, str | os.PathLike):
         if fetch_list is not None:
             raise SettingsError("fetch_list applies to a program or an agent, not to a run.")
@@ -77,7 +82,16 @@ def export(
     if fetch_list is None:
         raise SettingsError("To export your own program, name its outputs with fetch_list=[...].")
     fetches = fetch_list if isinstance(fetch_list, list | tuple) else [fetch_list]
-    return export_program(program, fetches, out, format, prefix=prefix, example=example)
+    return export_fetches(source, program, fetches)
+
+
+def _mask_parts(agent: Any) -> list[int]:
+    """A hand-written agent's mask has a known meaning only if a run has fed it."""
+    if isinstance(agent, BuiltinAgent):
+        return action_counts(agent.action_space) if agent.masked else []
+    if (run := origin_of(agent)) and run.spaces["masked"]:
+        return action_counts(space_from_json(run.spaces["action_space"]))
+    return []
 
 
 def _program_for(agent: Any, outputs: Sequence[str] | str) -> tuple[Program, list[Any]]:

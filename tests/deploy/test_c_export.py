@@ -78,9 +78,10 @@ int main(void) {
 """
 
 
-def test_a_mask_must_allow_each_part_of_the_action(tmp_path):
+@pytest.mark.parametrize("outputs", [None, "action"])
+def test_a_mask_must_allow_each_part_of_the_action(outputs, tmp_path):
     agent = make_agent("ppo", spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 3]), masked=True)
-    out = fl.export(agent, tmp_path / "out", "c")
+    out = fl.export(agent, tmp_path / "out", "c", outputs=outputs)
     good = [[0, 1, 0, 0, 1], [1, 0, 0, 1, 0]]
     bad = [[0, 0, 0, 0, 0], [0, 0, 1, 1, 1], [1, 1, 0, 0, 0], [1, 2, 1, 0, 0], [1, -1, 1, 0, 0]]
     printed = run_c(MASKS, [out], tmp_path, np.float32([*good, *bad]).tobytes())

@@ -19,7 +19,7 @@ from fluidrl import layers
 from fluidrl.cli import main
 from fluidrl.deploy.program_policy import ProgramPolicy
 from fluidrl.deploy.serving import create_app
-from fluidrl.errors import SettingsError, TrainingError
+from fluidrl.errors import FeedError, SettingsError, TrainingError
 
 BOX = {"actions": spaces.Box(-9, 9, (1,))}
 MASKS = {"masks": [[1, 1, 0], [0, 1, 1], [1, 1, 1]]}
@@ -94,6 +94,30 @@ def test_a_run_and_its_export_play_the_program(write, script, score):
     assert run.summary["best_return"] == score
     for source in (run.agent, Fixed(write), export, fl.export(run.agent, "other")):
         assert fl.evaluate(source, lambda: Script(**script), episodes=2).returns == [score] * 2
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int64", "float64"])
+def test_named_outputs_still_refuse_a_mask_that_allows_nothing(dtype):
+    def write(agent):
+        allowed = layers.data("action_mask", [1, 3], dtype=dtype)[:, 0] > 0
+        agent.scores = layers.where(allowed, layers.data("obs", [3]), -1.0)
+
+    agent = trained(write, MASKS, eval_every=0).agent
+    policy = fl.load_policy(fl.export(agent, "policy", "c", fetch_list=[agent.scores]))
+    feed = {"obs": [[4, 5, 6]], "action_mask": np.array([[[1, 0, 1]]], dtype)}
+    assert policy.run(feed)[0].tolist() == [[4, -1, 6]]
+    with pytest.raises(FeedError, match="allows no action"):
+        policy.run(feed | {"action_mask": np.zeros((1, 1, 3), dtype)})
+
+
+def test_a_rule_that_takes_no_mask_is_told_so():
+    class Rule:
+        def predict(self, observations):
+            return observations.argmax(1)
+
+    assert fl.evaluate(Rule(), Script, episodes=1).returns == [201]
+    with pytest.raises(SettingsError, match=r"Rule.predict must also take action_mask="):
+        fl.evaluate(Rule(), lambda: Script(**MASKS))
 
 
 @pytest.mark.parametrize("format", ["onnx", "c"])

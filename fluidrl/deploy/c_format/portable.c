@@ -110,19 +110,6 @@ static int fl_finite_double(const double *x, int64_t count) {
   return !bad;
 }
 
-/* Only zeros and ones, with a one in each part of each row. */
-static int fl_valid_mask(const float *mask, int64_t rows, const int64_t *parts, int64_t count) {
-  for (int64_t part = 0; part < rows * count; part++) {
-    int allowed = 0;
-    for (int64_t i = 0; i < parts[part % count]; i++, mask++) {
-      if (*mask != 0 && *mask != 1) return 0;
-      allowed |= *mask == 1;
-    }
-    if (!allowed) return 0;
-  }
-  return 1;
-}
-
 static void *fl_aligned(void *address) {
   return (char *)address + (32 - (uintptr_t)address % 32) % 32;
 }

@@ -127,11 +127,18 @@ class CSource:
         return lines
 
     def _mask_check(self, array: str, rows: str) -> list[str]:
+        """Only zeros and ones, of any type, with a one in each part of each row."""
         parts, count = ", ".join(map(str, self.mask_parts)), len(self.mask_parts)
-        call = f"fl_valid_mask({array}, {rows}, mask_parts, {count})"
         return [
             f"static const int64_t mask_parts[] = {{{parts}}};",
-            self._refusal(f"!{call}", Status.BAD_MASK),
+            f"for (int64_t part = 0, at = 0; part < {rows} * {count}; part++) {{",
+            "  int allowed = 0;",
+            f"  for (int64_t i = 0; i < mask_parts[part % {count}]; i++, at++) {{",
+            f"    {self._refusal(f'{array}[at] != 0 && {array}[at] != 1', Status.BAD_MASK)}",
+            f"    allowed |= {array}[at] == 1;",
+            "  }",
+            f"  {self._refusal('!allowed', Status.BAD_MASK)}",
+            "}",
         ]
 
     def _index_check(self, check: IndexCheck, array: str) -> list[str]:
