@@ -73,9 +73,9 @@ def signature(function: Any) -> str:
 
 
 def own_doc(member: Any) -> str:
-    return inspect.cleandoc(
-        vars(member).get("__doc__") or "" if inspect.isclass(member) else member.__doc__ or ""
-    )
+    text = (vars(member).get("__doc__") if inspect.isclass(member) else member.__doc__) or ""
+    # A dataclass without a docstring is given its signature as one.
+    return "" if text.startswith(f"{getattr(member, '__name__', '')}(") else inspect.cleandoc(text)
 
 
 def entries(module_name: str) -> Iterator[str]:

@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE.toml", help="fixed keys, and a [search] table")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a key")
     add("--search", action="append", default=[], metavar="KEY=A,B", help="or KEY={low=A,high=B}")
+    add("--only", action="store_true", help="search only the keys that you name")
     add("--quiet", action="store_true", help="show no progress")
 
 
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {name: getattr(args, name) for name in ("algorithm", "env", "steps", "seed")}
     keys = parse_assignments(args.set) | {name: x for name, x in flags.items() if x is not None}
-    options = {name: getattr(args, name) for name in ("trials", "out", "config", "quiet")}
+    options = {name: getattr(args, name) for name in ("trials", "out", "config", "only", "quiet")}
     result = tune(search=parse_assignments(args.search), **keys | options)
     print(f"The best settings scored {result.score:.5g} on new seeds.")
     print(f"Train with: fluidrl train --config {result.config}")

@@ -135,7 +135,10 @@ def _next_state(given: Any, like: Named) -> Named:
         value = _batch(name, named[name], wanted.shape[1:])
         kinds = is_float(value.dtype), is_float(wanted.dtype)
         if not all(kinds) and (any(kinds) or not np.can_cast(value.dtype, wanted.dtype)):
-            raise _MisfitError(f"{name} as {value.dtype}, but build_reset gave {wanted.dtype}")
+            raise _MisfitError(
+                f"{name} as {value.dtype}, but build_reset gave {wanted.dtype}. "
+                f'Convert it with .astype("{wanted.dtype}")'
+            )
         result[name] = ops.cast(value, wanted.dtype)
     return result
 

@@ -137,6 +137,16 @@ def test_tuning_finds_the_better_setting_goes_on_and_confirms_on_new_seeds(tmp_p
         tune(9, search={"gamma": {"low": 0.5, "high": 2}}, out="other")
 
 
+def test_tuning_can_vary_only_the_named_keys(tmp_path):
+    keys = {"steps": 64, "num_envs": 1, "eval_episodes": 1, "trials": 2, "only": True}
+    result = fl.tune("a2c", "odd_envs:Paying-v0", search={"gamma": [0.5]}, **keys)
+    tried = {path.read_text() for path in result.config.parent.glob("finalists/*/*/config.toml")}
+    settings = [tomllib.loads(text)["settings"] for text in tried]
+    assert {key for x in settings for key in x if x[key] != settings[0][key]} == {"gamma"}
+    with pytest.raises(SettingsError, match="nothing to search"):
+        fl.tune("a2c", "odd_envs:Paying-v0", **keys)
+
+
 def test_a_non_finite_loss_comes_with_a_command_that_names_the_op(tmp_path):
     keys = assignments(SMALL_DQN | {"model": "odd_envs:Rooted", "steps": 100})
     failed = command("train", "dqn", "CartPole-v1", "--out=run", *keys, cwd=tmp_path)

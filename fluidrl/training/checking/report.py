@@ -42,7 +42,9 @@ class Report:
     def __str__(self) -> str:
         facts = dict(self.facts)
         if self.steps_per_second:
-            facts["speed"] = f"{self.steps_per_second:,.0f} steps a second"
+            facts["speed"] = (
+                f"{self.steps_per_second:,.0f} steps a second, one at a time from Python"
+            )
         if self.algorithms:
             facts["algorithms"] = ", ".join(self.algorithms)
         count = len(self.problems)

@@ -55,6 +55,7 @@ def tune(
     trials: int = 20,
     out: str | os.PathLike[str] | None = None,
     search: Mapping[str, Any] | None = None,
+    only: bool = False,
     config: ConfigSource | None = None,
     quiet: bool = False,
     **keys: Any,
@@ -63,6 +64,7 @@ def tune(
 
     `keys` and `config` are as in `train`; a setting that they give is not varied. `search` adds to
     the default space: for each key, a list of choices, or `{"low": a, "high": b, "log": True}`.
+    With `only`, it replaces that space.
     """
     optuna, written = import_extra("optuna", "tune"), dict(read_config(config))
     wanted, trials = (
@@ -75,7 +77,7 @@ def tune(
         layer["env"] = with_version(layer["env"])
     elif env is None:
         raise SettingsError("Name an environment, as in `fluidrl tune ppo CartPole-v1`.")
-    study = _Study(layer, None if isinstance(env, str) else env, wanted, quiet)
+    study = _Study(layer, None if isinstance(env, str) else env, wanted, only, quiet)
     base = study.config_of({})
     path = (
         RunFolder.fresh(f"tune-{base.name}-{base.env or 'env'}") if out is None else RunFolder(out)
@@ -101,13 +103,17 @@ def _claim(path: Path, identity: dict[str, Any]) -> None:
 
 
 class _Study:
-    def __init__(self, layer: dict[str, Any], env: Any, wanted: Any, quiet: bool) -> None:
+    def __init__(
+        self, layer: dict[str, Any], env: Any, wanted: Any, only: bool, quiet: bool
+    ) -> None:
         self._layer, self._env, self._quiet = layer, env, quiet
         base = self.config_of({})
         if base.actors:
             raise SettingsError("tune gives each trial one core, so it cannot be used with actors.")
         self._known, self._seed = base.settings.to_mapping(), base.seed
-        self.space = search_space(self._known, layer["settings"], wanted)
+        self.space = search_space({} if only else self._known, layer["settings"], wanted)
+        if only and not wanted:
+            raise SettingsError("With `only` there is nothing to search: name a key in `search`.")
         for choice in extremes(self.space):
             self.config_of(choice)
         self._timing = {"eval_every": -(-base.steps // _EVALUATIONS), "checkpoint_every": 0}
