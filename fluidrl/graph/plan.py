@@ -66,6 +66,7 @@ class Plan:
 
     def _live_ops(self) -> list[Op]:
         live: set[Op] = set()
+        measured: set[Dim] = set()
         pending = [value.op for value in (*self.fetches, *self.writes.values())]
         while pending:
             op = pending.pop()
@@ -77,9 +78,10 @@ class Plan:
             if op not in live:
                 live.add(op)
                 pending += [value.op for value in self.inputs_of(op)]
-                varying = (size for size in sizes_in(op) if isinstance(size, Dim))
-                measured = {axis for size in varying for axis in feed_axes(size)}
-                pending += [self.program.source_of(axis).op for axis in measured]
+                for size in sizes_in(op):
+                    if isinstance(size, Dim) and size not in measured:
+                        measured.add(size)
+                        pending += [self.program.source_of(axis).op for axis in feed_axes(size)]
         return [op for op in self.program.ops if op in live]
 
     def _results_of(self, kind: str) -> list[Variable]:

@@ -37,13 +37,15 @@ class Variable(Operand, Guarded):
     settings = ("name", "stop_gradient")
     # 1 if its rows are those of a ragged batch.
     lod_level = 0
+    op: Op
+    sizes: Shape
+    dtype: str
+    name: str
+    stop_gradient: bool
 
     def __init__(self, op: Op, sizes: Shape, dtype: str, name: str) -> None:
-        self.op = op
-        self.sizes = sizes
-        self.dtype = dtype
-        self.name = name
-        self.stop_gradient = False
+        # Past the guard on assignments, which is slow and is meant for users.
+        vars(self).update(op=op, sizes=sizes, dtype=dtype, name=name, stop_gradient=False)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 import time
@@ -299,7 +300,7 @@ class Run:
             )
             row |= {_column("eval", name): mean for name, mean in self.judge.latest_info.items()}
         # A metric is NaN until it has been measured.
-        row |= {k: v for k, v in self.loop.metrics().items() if not np.isnan(v)}
+        row |= {k: v for k, v in self.loop.metrics().items() if not math.isnan(v)}
         self._log.append(row)
         return row
 

@@ -60,6 +60,8 @@ def _line_up(
     kind: str, operands: Sequence[Variable]
 ) -> tuple[list[Variable], Shape, list[tuple[Size, Size]]]:
     """Give the operands one rank. Also returns the result's shape and the lengths to check."""
+    if all(x.sizes == operands[0].sizes for x in operands):
+        return list(operands), operands[0].sizes, []
     widest = max((x.sizes for x in operands), key=lambda s: (len(s), s and isinstance(s[0], Dim)))
     shapes = [_padded(x.sizes, widest) for x in operands]
     columns = list(zip(*shapes, strict=True))
@@ -70,10 +72,13 @@ def _line_up(
         for size in column
         if size != 1
     ]
-    described = " and ".join(describe(x.sizes) for x in operands)
+
+    def described() -> str:
+        return " and ".join(describe(x.sizes) for x in operands)
+
     if not all(may_equal(*pair) for pair in pairs):
         raise BuildError(
-            f"{kind}: shapes {described} do not line up. Lengths must be equal or 1, and a batch "
+            f"{kind}: shapes {described()} do not line up. Lengths must be equal or 1, and a batch "
             "axis (B) lines up only with a batch axis."
         )
 
@@ -82,7 +87,7 @@ def _line_up(
 
     if batch_axes(result) > max(map(batch_axes, shapes)):
         raise BuildError(
-            f"{kind}: shapes {described} would pair every row with every other, as "
+            f"{kind}: shapes {described()} would pair every row with every other, as "
             f"{describe(result)}. Reshape one side, or use layers.matmul for an outer product."
         )
     return [reshape(x, shape) for x, shape in zip(operands, shapes, strict=True)], result, pairs

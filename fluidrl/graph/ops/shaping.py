@@ -25,6 +25,8 @@ END = 2**31 - 1
 def reshape(value: Any, sizes: Sequence[Size]) -> Variable:
     """One length may be -1, and takes what is left."""
     x = as_variable(value)
+    if tuple(sizes) == x.sizes:
+        return x
     count, target = product(x.sizes), list(sizes)
     if target.count(-1) > 1:
         raise BuildError(f"reshape: only one length may be -1, not several as in {target}.")
