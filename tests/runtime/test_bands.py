@@ -106,7 +106,7 @@ def test_other_instruction_sets_agree(flags, tmp_path):
     np.testing.assert_allclose(other, all_batches(), atol=1e-5)
 
 
-@pytest.mark.parametrize("width", [6, 16, 64])
+@pytest.mark.parametrize("width", [6, 16, 32, 64])
 def test_a_rows_result_does_not_depend_on_its_place_in_the_batch(width):
     edges = [0, 1e-20, 0.3, 7.9, 8.5, 9, 9.001, 20, 1e10, 1e30, np.inf, np.nan]
     column = np.float32([*edges, *np.linspace(0, 12, 988)])

@@ -15,6 +15,7 @@ from fluidrl import layers
 SIZES = [(1, 1, 1), (1, 300, 257), (1, 70, 2), (2, 3, 5), (7, 17, 3), (8, 64, 8), (33, 100, 1)]
 SIZES += [(17, 2049, 2), (25, 513, 49), (40, 4, 256), (64, 256, 256), (130, 600, 6)]
 SIZES += [(m, 70, 35) for m in range(9, 27)] + [(37, 4, 140), (19, 2, 128), (21, 40, 4), (9, 35, 7)]
+SIZES += [(m, 30, n) for m in (1, 8) for n in (32, 64, 96, 128)]
 SIZES += [(255, 255, 255), (3000, 100, 30), (20, 700, 650)]
 # The kernels for 16 lanes, which the compiler builds from narrower vectors where it must.
 WIDEST = pytest.param("-march=native -D__AVX512F__", marks=pytest.mark.slow)

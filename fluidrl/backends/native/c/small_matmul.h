@@ -13,7 +13,7 @@ INLINE Vector in_register(Vector x) {
 
 INLINE int is_small(const Product *p) {
   const int is_dense = p->b_column == 1 && p->c_column == 1 && !p->a_rows;
-  const int fills_tiles = p->n % PANEL == 0 && (p->m % SMALL_ROWS == 0 || p->m == 1);
+  const int fills_tiles = p->n % (2 * LANES) == 0 && (p->m % SMALL_ROWS == 0 || p->m == 1);
   return is_dense && fills_tiles && p->m <= DEPTH && p->k <= DEPTH && p->k * p->b_row <= 4096;
 }
 
@@ -43,12 +43,17 @@ INLINE void small_tiles(const int rows, const int vectors, const int finish, con
 }
 
 static void by_small_tiles(const Product *p) {
-  if (p->m == 1) {
-    if (p->n % ROW_PANEL) small_tiles(1, TILE_VECTORS, PLAIN, p);
-    else small_tiles(1, ROW_VECTORS, PLAIN, p);
-    if (p->finish) finish_stored(p->finish, p->c, p->kept, p->n);
-  } else if (p->finish == PLAIN) small_tiles(SMALL_ROWS, TILE_VECTORS, PLAIN, p);
-  else if (p->finish == TANH) small_tiles(SMALL_ROWS, TILE_VECTORS, TANH, p);
-  else if (p->finish == RELU_GRADIENT) small_tiles(SMALL_ROWS, TILE_VECTORS, RELU_GRADIENT, p);
-  else small_tiles(SMALL_ROWS, TILE_VECTORS, TANH_GRADIENT, p);
+  if (p->m > 1 && p->n % PANEL == 0) {
+    if (p->finish == PLAIN) small_tiles(SMALL_ROWS, TILE_VECTORS, PLAIN, p);
+    if (p->finish == TANH) small_tiles(SMALL_ROWS, TILE_VECTORS, TANH, p);
+    if (p->finish == RELU_GRADIENT) small_tiles(SMALL_ROWS, TILE_VECTORS, RELU_GRADIENT, p);
+    if (p->finish == TANH_GRADIENT) small_tiles(SMALL_ROWS, TILE_VECTORS, TANH_GRADIENT, p);
+    return;
+  }
+  /* Each shape that finished its own tiles would lengthen the first compile. */
+  if (TILE_VECTORS > 2 && p->m > 1) small_tiles(SMALL_ROWS, 2, PLAIN, p);
+  else if (p->n % ROW_PANEL == 0) small_tiles(1, ROW_VECTORS, PLAIN, p);
+  else if (p->n % PANEL == 0) small_tiles(1, TILE_VECTORS, PLAIN, p);
+  else small_tiles(1, 2, PLAIN, p);
+  if (p->finish) finish_stored(p->finish, p->c, p->kept, p->m * p->n);
 }
