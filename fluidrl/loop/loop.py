@@ -79,6 +79,7 @@ class Loop(Declarations):
             self._choose_work()
             self._state = LoopState(recording)
             self._leaves = list(recording.root.leaves())
+            self._runs = [node for node in self._leaves if isinstance(node, Run)]
             self._in_c, self._is_sound = in_c and backend != "paddle", True
             self._is_closed = False
             self._walker: CWalker | PythonWalker | None = self._compiled(timed=False)
@@ -92,8 +93,7 @@ class Loop(Declarations):
     def _compiled(self, timed: bool) -> CWalker | PythonWalker:
         # A node serves only the walker that it was last prepared for.
         recording, self._walker = self.recording, None
-        runs = [node for node in self._leaves if isinstance(node, Run)]
-        runs.sort(key=lambda run: len(run.program.ops), reverse=True)
+        runs = sorted(self._runs, key=lambda run: len(run.program.ops), reverse=True)
         with foreseeing(*[walker_recipe] * self._in_c, *(run.recipe for run in runs)):
             for node in self._leaves:
                 node.prepare()
@@ -118,7 +118,7 @@ class Loop(Declarations):
     def advance(self, until: int | None = None, seconds: float = math.inf) -> None:
         """Run whole iterations until step `until`, or the last; or until `seconds` have passed."""
         self._require_ready()
-        if self._walker is None or any(node.is_stale for node in self._leaves):
+        if self._walker is None or any(run.is_stale for run in self._runs):
             self._walker = self._compiled(timed=False)
         self._walk(self._walker, until, seconds)
 

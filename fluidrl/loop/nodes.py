@@ -67,11 +67,6 @@ class Node:
         return False
 
     @property
-    def is_stale(self) -> bool:
-        """Whether it must be prepared again."""
-        return False
-
-    @property
     def runs_in_c(self) -> bool:
         return bool(self.kernel) and not any(x.varies for x in (*self.reads, *self.writes))
 

@@ -80,6 +80,7 @@ class Run(Node):
 
     @property
     def is_stale(self) -> bool:
+        """Whether it must be prepared again."""
         return self.program.compiled.get((self._backend, *self._fetches)) is not self._runner
 
     @property

@@ -66,6 +66,10 @@ def lay_out(translation: Translation, in_bands: bool = True) -> Layout:
     ]
     made_in, reads = _uses(moments)
     banded = {x for part in stretches if part.rows for step in part.steps for x in step.nodes}
+    for node in banded - taken:
+        # With bytes in it, a loop would take four vectors at a time, and leave more rows over.
+        if node.dtype == "bool" and node.is_elementwise:
+            node.dtype = "int32"
 
     inputs = {node.attrs["slot"]: node for node in graph.nodes if node.op == "input"}
     places = {node: Place("arrays", slot) for slot, node in inputs.items()}

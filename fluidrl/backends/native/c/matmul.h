@@ -207,11 +207,13 @@ INLINE void dots(const int width, const Product *given, int64_t first) {
   const Product p = *given;
   const int rows = LANES / width;
   const int64_t whole = p.k / LANES * LANES;
-  float columns[MOST_DOTS][LONGEST_DOT + LANES] __attribute__((aligned(64)));
+  float copies[MOST_DOTS][LONGEST_DOT + LANES] __attribute__((aligned(64)));
+  const float *columns[MOST_DOTS];
   Vector bias = {0};
   UNROLLED for (int j = 0; j < width; j++) {
     const float *b = (const float *)p.b + (first + j) * p.b_column;
-    for (int64_t k = 0; k < p.k; k++) columns[j][k] = b[k * p.b_row];
+    columns[j] = p.b_row == 1 ? b : copies[j];
+    if (p.b_row != 1) for (int64_t k = 0; k < p.k; k++) copies[j][k] = b[k * p.b_row];
   }
   if (p.bias) UNROLLED for (int i = 0; i < LANES; i++) bias[i] = ((float *)p.bias)[first + i % width];
   const int is_dense = p.c_row == width && p.c_column == 1;
