@@ -6,6 +6,7 @@ Paddle would hold 290 MB for the whole run, and add half a second to the process
 from __future__ import annotations
 
 import gc
+import re
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -16,8 +17,12 @@ from typing import Any
 
 from fluidrl.forking import forked
 
-# They take a third of Paddle's import, and serve only its datasets, launcher and extensions.
-_UNNEEDED = ("setuptools", "distutils", "cv2", "httpx", "PIL", "tqdm")
+# They take two fifths of Paddle's import, and have no part in building or differentiating a graph.
+_UNNEEDED = re.compile(
+    r"(setuptools|distutils|cv2|httpx|PIL|tqdm"
+    r"|paddle\.(vision|text|dataset|distribution|sparse|quantization|incubate|hapi)"
+    r"|paddle\.distributed\.(launch|passes|flex_checkpoint))(\.|$)"
+)
 # A process that compiles a second time may well go on, and should then keep Paddle.
 _has_forked = False
 
@@ -59,8 +64,7 @@ class _StandIns:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         loader: Any = self
-        is_unneeded = name.partition(".")[0] in _UNNEEDED
-        return ModuleSpec(name, loader, is_package=True) if is_unneeded else None
+        return ModuleSpec(name, loader, is_package=True) if _UNNEEDED.match(name) else None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
