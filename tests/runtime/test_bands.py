@@ -118,6 +118,32 @@ def test_a_rows_result_does_not_depend_on_its_place_in_the_batch(width):
     assert_same(together, [run(program, {"x": row[None]}, [y], "native")[0][0] for row in x])
 
 
+@pytest.mark.parametrize("width", [20, 32, 64])
+def test_the_small_product_and_the_general_one_give_the_same_bits(width):
+    with fl.program_guard(fl.Program()) as program:
+        x = layers.data("x", [60])
+        y = layers.tanh(layers.fc(size=width)(x))
+        fetches = [y, *fl.gradients(layers.fc(size=16)(y), [x])]
+    # Only a multiple of four rows, or one, fills the small tiles.
+    rows = normal(12, 60)
+    whole = run(program, {"x": rows}, fetches, "native")
+    for count in (1, 7):
+        for part, full in zip(
+            run(program, {"x": rows[:count]}, fetches, "native"), whole, strict=True
+        ):
+            assert part.tobytes() == full[:count].tobytes()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this is an x86 processor")
+def test_they_do_so_when_tuned_for_zen_too():
+    name = f"{__file__}::{test_the_small_product_and_the_general_one_give_the_same_bits.__name__}"
+    assert (
+        "3 passed"
+        in run_python("-m", "pytest", name, FLUIDRL_CFLAGS="-march=haswell -mtune=znver2").stdout
+    )
+
+
 def test_a_weight_that_a_total_replaces_is_read_as_it_was_by_every_tile():
     start, x = normal(16, 16), normal(200, 16, seed=1)
     with fl.program_guard(fl.Program()) as program:

@@ -28,7 +28,9 @@ from fluidrl.graph.plan import Plan
 _PROGRAM_FLAGS = ["-O3", "-fopenmp-simd", "-ffp-contract=off"]
 # GCC would spend a fifth of its time on the last few elements of loops. Clang ignores these.
 _PROGRAM_FLAGS += ["--param=vect-epilogues-nomask=0", "--param=max-completely-peel-times=7"]
-_KERNEL_FLAGS = ("-O2", "-fopenmp-simd", "-ffp-contract=fast", "-pthread")
+_KERNEL_FLAGS = ["-O2", "-fopenmp-simd", "-ffp-contract=fast", "-pthread"]
+# Tuned for Zen, GCC would leave a tile with a single sum unfused, and so give its row other bits.
+_KERNEL_FLAGS += ["--param=avoid-fma-max-bits=0"]
 _SHAPES_BOUND = 6
 # Below this many multiply-adds, letting other threads run costs more than the call.
 _WORK_WORTH_A_SWITCH = 2_000_000
