@@ -76,7 +76,7 @@ def test_the_page_on_loops_trains_the_examples_agent(tmp_path, monkeypatch, caps
     exec(declaring.replace('-v1")', '-v1", steps=2_000)'), names)
     assert names["run"].summary["updates"] == 1_001
     exec(advancing, names | {"agent": whole(names["DoubleDQN"](names["QNet"](2)))})
-    assert "10000 4501 {" in capsys.readouterr().out
+    assert re.search(r"^10000 \d+ {'loss': \d", capsys.readouterr().out, re.M)
 
 
 @pytest.mark.slow

@@ -18,13 +18,11 @@ from program_support import assert_close, normal, run, run_python, weight
 
 import fluidrl as fl
 from fluidrl import layers
-from fluidrl.backends.native import runner
 from fluidrl.backends.native.compilers import find_compiler
 from fluidrl.backends.native.toolchain import Recipe, build, foreseeing
 from fluidrl.backends.paddle.api import paddle
 from fluidrl.backends.runner import compiling
 from fluidrl.errors import CompileError
-from fluidrl.loop.walkers import walker_recipe
 from fluidrl.runtime import FallbackWarning, executor
 
 
@@ -111,16 +109,15 @@ if sys.argv[1] == "itself":
 fl.train("dqn", "CartPole-v1", out=sys.argv[1], steps=10, hidden_sizes=[5], eval_episodes=1)
 print("paddle" in sys.modules)
 """
-    code = {}
+    cache, code = tmp_path / "cache", {}
     for who in ("child", "itself"):
-        folder = tmp_path / f"{who}-cache"
-        folder.mkdir()
-        for library in map(build, [runner._kernel_recipe(), walker_recipe()]):
-            for suffix in (".so", ".sha256"):
-                shutil.copy(library.with_suffix(suffix), folder)
-        done = run_python("-c", script, who, cwd=tmp_path, FLUIDRL_CACHE=folder)
+        done = run_python("-c", script, who, cwd=tmp_path, FLUIDRL_CACHE=cache)
         assert done.stdout.split()[-1] == str(who == "itself")
-        code[who] = {x for path in folder.glob("*.c") if "fl_run" in (x := path.read_text())}
+        programs = [path for path in cache.glob("*.c") if '"program.h"' in path.read_text()]
+        code[who] = {path.read_text() for path in programs}
+        for path in programs:
+            path.unlink()
+            path.with_suffix(".so").unlink()
     assert code["child"] == code["itself"] != set()
 
 
