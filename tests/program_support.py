@@ -52,9 +52,14 @@ def run_python(*arguments, cwd=None, **environment):
     return result
 
 
-def run_manual_page(name, cwd):
-    """Run a page's Python blocks as one script."""
+def blocks_of(name):
+    """The Python blocks of a page of the manual."""
     page = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8")
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert blocks
-    return run_python("-c", "\n".join(blocks), cwd=cwd)
+    return blocks
+
+
+def run_manual_page(name, cwd):
+    """Run a page's Python blocks as one script."""
+    return run_python("-c", "\n".join(blocks_of(name)), cwd=cwd)

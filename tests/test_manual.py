@@ -5,16 +5,12 @@ import re
 import pytest
 from export_support import documented, run_c
 from own_agent_support import example
-from program_support import assert_close, normal, run, run_manual_page, run_python
+from program_support import assert_close, blocks_of, normal, run, run_manual_page, run_python
 from run_support import TESTS
 
 import fluidrl as fl
 
 ROOT = TESTS.parent
-
-
-def blocks_of(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
 
 
 def test_the_reference_is_up_to_date():

@@ -4,8 +4,7 @@ INLINE Vector rectified(Vector x) { return (Vector)((Mask)x & ~(x <= 0)); }
 
 /* x within ±bound, or NaN. Compilers would take four instructions for each side. */
 INLINE Vector within(Vector x, Vector bound, const int may_be_negative) {
-/* Tests build 16 lanes from narrower vectors. */
-#if LANES == 8 || __AVX512CD__
+#if FILLS_A_REGISTER
   __asm__("vminps %2, %1, %0" : "=v"(x) : "v"(bound), "v"(x));
   if (may_be_negative) __asm__("vmaxps %2, %1, %0" : "=v"(x) : "v"(-bound), "v"(x));
   return x;

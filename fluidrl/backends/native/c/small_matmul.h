@@ -5,7 +5,7 @@
 
 /* GCC would otherwise load the vector again for each row that uses it. */
 INLINE Vector in_register(Vector x) {
-#if LANES == 8 || __AVX512CD__
+#if FILLS_A_REGISTER
   __asm__("" : "+v"(x));
 #endif
   return x;

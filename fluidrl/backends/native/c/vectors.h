@@ -27,6 +27,9 @@
 #define ZIP_HIGH QUAD_HIGH
 #endif
 
+/* Of x86. Tests also build 16 lanes from narrower vectors. */
+#define FILLS_A_REGISTER (LANES == 8 || __AVX512CD__)
+
 typedef float Vector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t Mask __attribute__((vector_size(LANES * 4)));
 
