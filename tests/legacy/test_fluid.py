@@ -121,7 +121,7 @@ def test_a_program_keeps_to_the_scope_of_its_first_run():
     result, scope = fluid.layers.fc(layers.data("obs", [3]), 2), fluid.Scope()
     with fluid.scope_guard(scope):
         np.testing.assert_allclose(
-            run(result, obs=OBS), OBS @ scope.var("fc_0.w_0").weight.array, 1e-5
+            run(result, obs=OBS), OBS @ scope.var("fc_0.w_0").weight.array, atol=1e-5
         )
     with fluid.scope_guard(fluid.Scope()), pytest.raises(UnsupportedError, match="scope"):
         run(result, obs=OBS)
