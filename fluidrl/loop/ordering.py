@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidrl.loop.nodes import Node, drawing
+from fluidrl.loop.nodes import Node
 from fluidrl.loop.values import Value, counter
 
 
@@ -21,7 +21,8 @@ class Shuffle(Node):
         self.order.array[...] = self._generator.permutation(len(self.order.array))
 
     def arguments(self) -> tuple[Any, ...]:
-        return drawing("random_interval", self._generator), self.order.array, len(self.order.array)
+        bits = self._generator.bit_generator.ctypes.bit_generator.value
+        return bits, self.order.array, len(self.order.array)
 
 
 class Select(Node):

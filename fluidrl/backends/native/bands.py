@@ -19,6 +19,7 @@ from fluidrl.graph.sizes import Dim, Size, as_feed_axis, evaluate
 TILE_ROWS = 64
 # A larger matrix would be packed again for each tile, and its product has threads of its own.
 _LARGEST_MATRIX = 64 * 64
+_MOST_DOTS = 4
 
 
 @dataclass
@@ -116,14 +117,17 @@ def phases(nodes: Sequence[Node]) -> list[Phase]:
 
 
 def _matrices_in_rows(band: Sequence[Node], rows: Dim) -> list[Node]:
-    """Nodes that lay out a transposed matrix once, where the kernel would for each tile."""
+    """Nodes that lay out a matrix once, where the kernel would for each tile."""
     made: dict[Node, None] = {}
     for node in band:
         if node.op == "matmul" and node.shape[0] == rows:
             a, b, *rest = node.args
-            if b.strides[1] != 1 and row_size(node) % 16 == 0:
-                laid_out = b.graph.node("to_rows", [b], b.shape, b.dtype)
-                node.args, made[laid_out.node] = (a, laid_out, *rest), None
+            # A head is made of dot products, which read the matrix by columns.
+            order = (1, 0) if row_size(node) <= _MOST_DOTS else (0, 1)
+            read = b.permute(order)
+            if read.strides[1] != 1 and evaluate(read.shape[1], {}) % 16 == 0:
+                laid_out = b.graph.node("to_rows", [read], read.shape, b.dtype)
+                node.args, made[laid_out.node] = (a, laid_out.permute(order), *rest), None
     return list(made)
 
 

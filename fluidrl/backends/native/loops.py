@@ -86,7 +86,7 @@ class StepWriter:
         if step.shape is not None:
             return self._fused_loop(step)
         if node.op == "matmul":
-            return self._matmul(node)
+            return self._matmul(*step.nodes)
         if node.op == "to_rows":
             return self._to_rows(node)
         return self._concat(node) if node.op == "concat" else self._from_template(node)
@@ -181,7 +181,7 @@ class StepWriter:
         pointers = f".b = {self.pointer(b.node, b.offset)}, .c = {self.pointer(node)}"
         return [f"kernels->to_rows(&(Product){{{listed}, {pointers}}});"]
 
-    def _matmul(self, node: Node) -> list[str]:
+    def _matmul(self, node: Node, column_sums: Node | None = None) -> list[str]:
         a, b, *extra = node.args
         *batch, m, n = node.shape
         sizes = {"m": m, "n": n, "k": b.shape[-2], "c_row": n, "c_column": 1}
@@ -200,6 +200,8 @@ class StepWriter:
         fields.update(c=self.pointer(node), relu=str(int(node.attrs.get("relu", False))))
         if node in self._totals:
             fields["adds"] = "continues"
+        if column_sums is not None:
+            fields["b_sums"] = self.pointer(column_sums)
         if "finish" in node.attrs:
             fields["finish"] = node.attrs["finish"].upper()
         for name, step in (("a", a.strides[0]), ("b", b.strides[0]), ("c", m * n)) if batch else ():

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fluidrl.backends.native.scalars import SCALAR_RULES
-from fluidrl.backends.native.tensors import Graph, View, with_size
+from fluidrl.backends.native.tensors import Graph, Node, View, with_size
 from fluidrl.graph.ops.reduction import is_long_sum
 from fluidrl.graph.sizes import Shape, Size, product, slice_bound
 
@@ -166,9 +166,29 @@ def _concat_gradient(call: Call, parts: list[View], g: View, axis_operand: Any) 
     pieces: list[View] = []
     start: Size = 0
     for part in parts:
-        pieces.append(g.narrow(axis, start, part.shape[axis]).reshape(part.shape))
+        place = start, part.shape[axis]
+        piece = _columns(g, *place) if axis == 1 and len(parts) == 2 else g.narrow(axis, *place)
+        pieces.append(piece.reshape(part.shape))
         start = start + part.shape[axis]
     return pieces
+
+
+def _columns(view: View, start: Size, count: Size) -> View:
+    """A sum of products makes these alone, since those of a critic's observation are not wanted."""
+    products = _summed_products(view)
+    parts = [view.graph.matmul(x.args[0], x.args[1].narrow(1, start, count)) for x in products]
+    return sum(parts[1:], parts[0]) if parts else view.narrow(1, start, count)
+
+
+def _summed_products(view: View, depth: int = 3) -> list[Node]:
+    """The matrix products whose sum it is, or none."""
+    node = view.node
+    if len(view.shape) != 2 or view.shape != node.shape or not view.is_whole:
+        return []
+    if node.op == "add" and depth:
+        left, right = (_summed_products(x, depth - 1) for x in node.args)
+        return left + right if left and right else []
+    return [node] if node.op == "matmul" and not node.attrs else []
 
 
 def _reduced_shape(call: Call, x: View, axes: Any) -> Shape:

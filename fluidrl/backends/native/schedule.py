@@ -16,7 +16,10 @@ _POLYNOMIALS = ("exp", "log", "log1p", "sigmoid", "softplus")
 
 @dataclass(eq=False)
 class Step:
-    """One loop nest over `shape`, or one kernel if `shape` is `None`."""
+    """One loop nest over `shape`, or one kernel if `shape` is `None`.
+
+    A product's second node is the sums of its right matrix's columns.
+    """
 
     shape: Shape | None
     nodes: list[Node] = field(default_factory=list)
@@ -104,7 +107,23 @@ def schedule(all_nodes: Sequence[Node], results: Sequence[Node], in_bands: bool)
     for part in parts:
         if part.rows:
             part.nodes = _with_finishes(part.nodes, consumers)
-    return [Stretch(_steps(part.nodes, consumers), part.rows) for part in parts]
+    stretches = [Stretch(_steps(part.nodes, consumers), part.rows) for part in parts]
+    for band in (stretch for stretch in stretches if stretch.rows):
+        band.steps = _with_column_sums(band)
+    return stretches
+
+
+def _with_column_sums(band: Stretch) -> list[Step]:
+    """Let the product that gives a matrix's gradient give its bias's too."""
+    firsts = {step: step.nodes[0] for step in band.steps if step.nodes[0].op == "matmul"}
+    totals = {step: node for step, node in firsts.items() if node.args[1].shape[0] == band.rows}
+    hosts = {node.args[1]: step for step, node in totals.items() if not node.attrs}
+    left = dict.fromkeys(band.steps)
+    for step, node in totals.items():
+        if node.attrs.get("sums_columns") and node.args[1] in hosts:
+            hosts.pop(node.args[1]).nodes.append(node)
+            del left[step]
+    return list(left)
 
 
 def _with_finishes(band: Sequence[Node], consumers: Counter[Node]) -> list[Node]:

@@ -165,7 +165,8 @@ class View:
         if is_wide and len(padded) == 2 and is_long_sum(self.shape, axes, self.dtype):
             # A bias is a weight whose input is 1, so its gradient is a product like theirs.
             ones = self.graph.copy(self.graph.constant(1, self.dtype))
-            return self.graph.matmul(ones.broadcast((1, self.shape[0])), self).reshape(shape)
+            row = ones.broadcast((1, self.shape[0]))
+            return self.graph.matmul(row, self, sums_columns=True).reshape(shape)
         return self.reduce("add", axes).reshape(shape)
 
     def pad(self, axis: int, before: Size, after: Size, value: float = 0) -> View:
@@ -250,13 +251,13 @@ class Graph:
         result = self.node("concat", args, stored, parts[0].dtype, axis=order.index(axis))
         return result.unpermute(order)
 
-    def matmul(self, a: View, b: View) -> View:
+    def matmul(self, a: View, b: View, **attrs: Any) -> View:
         """[..., m, k] by [..., k, n], with at most one leading axis and any strides."""
         shape = (*a.shape[:-1], b.shape[-1])
         if b.shape[-2] == 1:
             return (a * b).broadcast(shape)
         args = [x.dense() if x.node.op == "constant" else x for x in (a, b)]
-        return self.node("matmul", args, shape, a.dtype)
+        return self.node("matmul", args, shape, a.dtype, **attrs)
 
     def windowed_matmul(self, a: View, row_axes: int, b: View) -> View:
         """A product whose left matrix is a view with its first axes as rows, the rest as columns.

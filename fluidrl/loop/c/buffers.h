@@ -219,12 +219,15 @@ static inline double scaled(double reward, double clip, double spread) {
   return (reward > clip ? clip : reward < -clip ? -clip : reward) / spread;
 }
 
+/* `places` are the newest frames'. With `ahead`, each is one row past its step's. */
 static void observe(const Gather *g, const Frames f, void *out, const int64_t *places, int ahead) {
   const Ring r = g->ring;
-  for (int64_t i = 0; out && i < g->count; i++) {
-    const int64_t place = places[i], newest = (i + 1) * f.depth - 1;
+  if (!out) return;
+  if (f.depth == 1) take_rows(out, f.frames, places, g->count, f.bytes);
+  for (int64_t i = 0; (ahead || f.depth > 1) && i < g->count; i++) {
+    const int64_t place = moved(&r, places[i], -ahead), newest = (i + 1) * f.depth - 1;
     if (ahead && r.final[place]) copy_row(out, newest, f.finals, r.final[place] - 1, f.bytes);
-    else copy_row(out, newest, f.frames, moved(&r, place, ahead), f.bytes);
+    else if (f.depth > 1) copy_row(out, newest, f.frames, places[i], f.bytes);
     for (int64_t back = 1; back < f.depth; back++) {
       const int64_t from = moved(&r, place, ahead - least(back, (int64_t)r.age[place] + ahead));
       copy_row(out, newest - back, f.frames, from, f.bytes);
@@ -249,7 +252,7 @@ int fl_gather(const Gather *g) {
       place = moved(r, place, 1);
       total += scaled(r->reward[place], clip, spread) * g->powers[taken];
     }
-    g->last[i] = place;
+    g->last[i] = moved(r, place, 1);
     if (g->reward) g->reward[i] = (float)total;
     if (g->discount) g->discount[i] = r->terminated[place] ? 0 : (float)g->powers[taken];
     if (g->span) g->span[i] = (float)g->spans[taken];
@@ -258,9 +261,6 @@ int fl_gather(const Gather *g) {
     if (g->cut) g->cut[i] = (r->final[place] || taken > later) && !r->terminated[place];
   }
   EACH(f, g->frames) observe(g, *f, f->before, g->first, 0), observe(g, *f, f->after, g->last, 1);
-  EACH(each, g->fields) {
-    const Column c = *each;
-    for (int64_t i = 0; i < g->count; i++) copy_row(c.small, i, c.large, g->first[i], c.bytes);
-  }
+  EACH(c, g->fields) take_rows(c->small, c->large, g->first, g->count, c->bytes);
   return 0;
 }

@@ -55,6 +55,18 @@ static inline void copy_row(void *to, int64_t row, const void *from, int64_t sou
   }
 }
 
+/* Row i of `to` becomes `rows[i]` of `from`. */
+__attribute__((noinline)) static void take_rows(char *to, const char *from, const int64_t *rows,
+                                                int64_t count, int64_t bytes) {
+#define TAKE(size) for (int64_t i = 0; i < count; i++) memcpy(to + i * size, from + rows[i] * size, size)
+  if (bytes == 4) TAKE(4);
+  else if (bytes == 8) TAKE(8);
+  else if (bytes == 12) TAKE(12);
+  else if (bytes == 16) TAKE(16);
+  else TAKE(bytes);
+#undef TAKE
+}
+
 typedef struct {
   Typed target, source;
   int64_t size, stride;
@@ -127,17 +139,32 @@ int fl_restore(const Restore *r) {
   return 0;
 }
 
+/* The start of NumPy's `bitgen_t`. */
 typedef struct {
-  uint64_t (*up_to)(void *generator, uint64_t most);
-  void *generator;
+  void *state;
+  uint64_t (*next_64)(void *state);
+  uint32_t (*next_32)(void *state);
+} Bits;
+
+typedef struct {
+  const Bits *bits;
   int64_t *order, count;
 } Shuffle;
 
+/* As NumPy's `permutation`, which draws again when a number is too large. Here such a number swaps a
+   row with itself, since the processor could not foresee a branch. */
 int fl_shuffle(const Shuffle *s) {
-  for (int64_t i = 0; i < s->count; i++) s->order[i] = i;
-  for (int64_t i = s->count - 1; i > 0; i--) {
-    const int64_t other = s->up_to(s->generator, i), row = s->order[i];
-    s->order[i] = s->order[other], s->order[other] = row;
+  const Bits bits = *s->bits;
+  int64_t *const order = s->order;
+  for (int64_t i = 0; i < s->count; i++) order[i] = i;
+  for (int64_t i = s->count - 1; i > 0;) {
+    const uint64_t mask = UINT64_MAX >> __builtin_clzll(i);
+    for (const int64_t last = mask >> 1; i > last;) {
+      const int64_t drawn = mask & (i >> 32 ? bits.next_64(bits.state) : bits.next_32(bits.state));
+      const int64_t other = drawn < i ? drawn : i, row = order[i];
+      order[i] = order[other], order[other] = row;
+      i -= drawn <= i;
+    }
   }
   return 0;
 }
@@ -174,7 +201,7 @@ int fl_take(const Take *t) {
     if (t->back)
       for (int64_t i = 0; i < size; i++) copy_row(c.large, rows[i], c.small, i, c.bytes);
     else
-      for (int64_t i = 0; i < size; i++) copy_row(c.small, i, c.large, rows[i], c.bytes);
+      take_rows(c.small, c.large, rows, size, c.bytes);
   }
   return 0;
 }

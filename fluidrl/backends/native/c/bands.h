@@ -31,17 +31,31 @@ static void run_part(const void *job, int64_t part, int thread) {
             band->local + thread * band->local_bytes, totals);
 }
 
+typedef float Half __attribute__((vector_size(LANES * 2), aligned(4), may_alias));
+typedef double Doubles __attribute__((vector_size(LANES * 4), aligned(8), may_alias));
+
 static void add_partials(const Total *total, int64_t parts, int is_first, int is_last) {
-  double *restrict sums = (double *)total->room;
-  const int64_t count = total->count;
-  if (is_first) memset(sums, 0, count * sizeof *sums);
-  for (int64_t part = 0; part < parts; part++) {
-    const void *terms = partial(total, part);
-    if (total->is_double) SIMD for (int64_t i = 0; i < count; i++) sums[i] += ((const double *)terms)[i];
-    else SIMD for (int64_t i = 0; i < count; i++) sums[i] += ((const float *)terms)[i];
+  double *sums = (double *)total->room;
+  const char *first = partial(total, 0);
+  const int64_t count = total->count, apart = partial(total, 1) - first;
+  int64_t i = 0;
+  for (; !total->is_double && i + LANES / 2 <= count; i += LANES / 2) {
+    Doubles sum = {0};
+    if (!is_first) sum = *(Doubles *)(sums + i);
+    for (int64_t part = 0; part < parts; part++)
+      sum += __builtin_convertvector(*(Half *)((float *)(first + part * apart) + i), Doubles);
+    if (is_last) *(Half *)((float *)total->result + i) = __builtin_convertvector(sum, Half);
+    else *(Doubles *)(sums + i) = sum;
   }
-  if (is_last && total->is_double) memcpy(total->result, sums, count * sizeof *sums);
-  else if (is_last) SIMD for (int64_t i = 0; i < count; i++) ((float *)total->result)[i] = sums[i];
+  for (; i < count; i++) {
+    if (is_first) sums[i] = 0;
+    for (int64_t part = 0; part < parts; part++) {
+      const void *terms = first + part * apart;
+      sums[i] += total->is_double ? ((const double *)terms)[i] : ((const float *)terms)[i];
+    }
+    if (is_last && total->is_double) ((double *)total->result)[i] = sums[i];
+    else if (is_last) ((float *)total->result)[i] = sums[i];
+  }
 }
 
 static void run_band(const Band *band) {

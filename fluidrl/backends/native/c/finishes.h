@@ -1,6 +1,14 @@
 /* What a product does last: relu, or in a band tanh or the gradient of either. */
 
-INLINE Vector rectified(Vector x) { return (Vector)((Mask)x & ~(x <= 0)); }
+/* NaN stays NaN. */
+INLINE Vector rectified(Vector x) {
+#if FILLS_A_REGISTER
+  __asm__("vmaxps %2, %1, %0" : "=v"(x) : "v"((Vector){0}), "v"(x));
+  return x;
+#else
+  return (Vector)((Mask)x & ~(x < 0));
+#endif
+}
 
 /* x within ±bound, or NaN. Compilers would take four instructions for each side. */
 INLINE Vector within(Vector x, Vector bound, const int may_be_negative) {
@@ -20,9 +28,9 @@ INLINE Vector finished(const int finish, Vector x, const float *kept, int64_t at
   if (finish == PLAIN) return x;
   if (finish == TANH) {
     const Vector z = within(x * x, one * 81, 0);
-    Vector p = one * fl_tanh_p[0], q = one * fl_tanh_q[0];
+    Vector p = one * fl_tanh_p[0], q = z + fl_tanh_q[0];
     UNROLLED for (int i = 1; i < 4; i++) p = p * z + fl_tanh_p[i], q = q * z + fl_tanh_q[i];
-    return within(x * (p * z + one) / (q * z + one), one, 1);
+    return within(x * (p / q + FL_TANH_C), one, 1);
   }
   const Vector out = *(const Vector *)(kept + at);
   if (finish == RELU_GRADIENT) return (Vector)((Mask)x & (out > 0));

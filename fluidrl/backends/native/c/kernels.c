@@ -13,6 +13,9 @@
 #include "vectors.h"
 
 #include "finishes.h"
+#include "tiles.h"
+
+#include "dots.h"
 #include "matmul.h"
 #include "small_matmul.h"
 #include "threads.h"
@@ -34,14 +37,10 @@ static void multiply_part(const void *job, int64_t part, int thread) {
   const int64_t first = part * cuts->size;
   if (cuts->by_columns) {
     p.n = smaller(cuts->size, p.n - first);
-    p.b = (const float *)p.b + first * p.b_column;
-    p.c = (float *)p.c + first * p.c_column;
-    if (p.bias) p.bias = (const float *)p.bias + first;
+    skip_columns(&p, first);
   } else {
     p.m = smaller(cuts->size, p.m - first);
-    p.c = (float *)p.c + first * p.c_row;
-    if (p.a_rows) p.a_rows += first;
-    else p.a = (const float *)p.a + first * p.a_row;
+    skip_rows(&p, first);
   }
   by_panels(&p);
 }
@@ -86,10 +85,8 @@ __attribute__((noinline)) static void in_blocks(const Product *p, int64_t row, i
   for (int64_t start = 0; start < p->k; start += LONGEST_IN_FLOAT) {
     Product block = *p;
     block.m = m, block.n = n, block.k = smaller(LONGEST_IN_FLOAT, p->k - start);
-    block.c = c, block.bias = NULL, block.relu = 0;
-    block.b = (const float *)p->b + start * p->b_row + column * p->b_column;
-    if (p->a_rows) block.a_rows += row, block.a_columns += start;
-    else block.a = (const float *)p->a + row * p->a_row + start * p->a_column;
+    block.bias = NULL, block.relu = 0;
+    skip_rows(&block, row), skip_columns(&block, column), skip_terms(&block, start);
     in_float(&block);
     for (int64_t i = 0; i < m; i++)
       for (int64_t j = 0; j < n; j++) totals[i * n + j] += c[i * p->c_row + j * p->c_column];
@@ -102,6 +99,13 @@ __attribute__((noinline)) static void in_blocks(const Product *p, int64_t row, i
 }
 
 static void matmul(const Product *p) {
+  if (p->b_sums && is_small(p) && has_whole_tiles(p)) {
+    by_small_tiles_summing_b(p);
+    return;
+  }
+  if (p->b_sums)
+    matmul(&(Product){.m = 1, .n = p->n, .k = p->k, .a = &(float){1}, .b = p->b, .c = p->b_sums,
+                      .b_row = p->b_row, .b_column = p->b_column, .c_column = 1, .adds = p->adds});
   if (is_small(p)) {
     by_small_tiles(p);
     return;
@@ -124,7 +128,7 @@ static void matmul_double(const Product *p) {
     for (int64_t j = 0; j < p->n; j++) {
       double sum = 0;
       for (int64_t k = 0; k < p->k; k++)
-        sum += a[row_offset(p, i) + (p->a_columns ? p->a_columns[k] : k * p->a_column)] *
+        sum += a[p->a_rows ? p->a_rows[i] + p->a_columns[k] : i * p->a_row + k * p->a_column] *
                b[k * p->b_row + j * p->b_column];
       c[i * p->c_row + j * p->c_column] = sum;
     }
@@ -150,7 +154,7 @@ static char *scratch(int64_t bytes) {
   return (char *)block + 64;
 }
 
-static void to_rows(const Product *p) { pack(p, p->b, p->k, p->n, p->n, p->c); }
+static void to_rows(const Product *p) { pack(p, p->n, p->c); }
 
 const Kernels fl_kernels = {
     matmul, matmul_double, to_rows, run_band, scratch, flush_denormals, set_float_mode};

@@ -16,6 +16,8 @@ typedef struct {
   int adds;
   enum { PLAIN, TANH, RELU_GRADIENT, TANH_GRADIENT } finish;
   const float *kept;
+  /* Gets the sums of b's columns, as c gets the product: a bias's gradient beside its matrix's. */
+  float *b_sums;
 } Product;
 
 /* Whole cache lines, and one more so that equal buffers do not compete for the same sets. */

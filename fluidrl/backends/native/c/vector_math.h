@@ -68,14 +68,16 @@ FL_INLINE float fl_log1pf(float x) {
   return fl_choose((sum == 1.0f) | (x == INFINITY), x, y);
 }
 
-/* tanh x is x p(x²) / q(x²): the quotient of this degree with the least relative error up to
-   |x| = 9, which is 2.2e-8. The last coefficient of both is 1. */
-static const float fl_tanh_p[] = {1.341982352e-08f, 2.066126363e-05f, 3.498996137e-03f, 1.338398032e-01f};
-static const float fl_tanh_q[] = {7.804730005e-07f, 3.291038475e-04f, 2.589020660e-02f, 4.671730180e-01f};
+/* tanh x is x (c + p(x²) / q(x²)): the quotient of this degree with the least relative error up to
+   |x| = 9, which is 2.2e-8. The first coefficient of q is 1, and the last digits of the others are
+   those with which float32 errs least. */
+#define FL_TANH_C 0.0171944816f
+static const float fl_tanh_p[] = {19.2223091f, 3912.79126f, 161193.297f, 1259243.38f};
+static const float fl_tanh_q[] = {421.672363f, 33172.4609f, 598576.75f, 1281274.25f};
 FL_INLINE float fl_tanhf(float x) {
   const float z = fl_choose(x * x > 81.0f, 81.0f, x * x), *a = fl_tanh_p, *b = fl_tanh_q;
-  const float p = FL_FMA(FL_FMA(FL_FMA(FL_FMA(a[0], z, a[1]), z, a[2]), z, a[3]), z, 1.0f);
-  const float q = FL_FMA(FL_FMA(FL_FMA(FL_FMA(b[0], z, b[1]), z, b[2]), z, b[3]), z, 1.0f);
-  const float y = x * p / q;
+  const float p = FL_FMA(FL_FMA(FL_FMA(a[0], z, a[1]), z, a[2]), z, a[3]);
+  const float q = FL_FMA(FL_FMA(FL_FMA(z + b[0], z, b[1]), z, b[2]), z, b[3]);
+  const float y = x * (p / q + FL_TANH_C);
   return fl_choose(fabsf(y) > 1.0f, copysignf(1.0f, x), y);
 }

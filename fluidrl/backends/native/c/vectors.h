@@ -7,8 +7,6 @@
 #define QUAD_HIGH 2, 18, 3, 19, 6, 22, 7, 23, 10, 26, 11, 27, 14, 30, 15, 31
 #define EVEN_QUADS 0, 1, 2, 3, 8, 9, 10, 11, 16, 17, 18, 19, 24, 25, 26, 27
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15, 20, 21, 22, 23, 28, 29, 30, 31
-#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif defined(__AVX__)
 #define LANES 8
 #define TILE_VECTORS 2
@@ -16,15 +14,11 @@
 #define QUAD_HIGH 2, 10, 3, 11, 6, 14, 7, 15
 #define EVEN_QUADS 0, 1, 2, 3, 8, 9, 10, 11
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #else
 #define LANES 4
 #define TILE_VECTORS 2
 #define QUAD_LOW 0, 4, 1, 5
 #define QUAD_HIGH 2, 6, 3, 7
-#define ZIP_LOW QUAD_LOW
-#define ZIP_HIGH QUAD_HIGH
 #endif
 
 /* Of x86. Tests also build 16 lanes from narrower vectors. */
