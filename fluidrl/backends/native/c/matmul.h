@@ -74,19 +74,21 @@ static void pack(const Product *p, int64_t padded, float *to) {
 static void staged_tile(TileKernel *kernel, const Product *p, int64_t rows) {
   float staged[TILE_ROWS * PANEL] __attribute__((aligned(64))), *c = p->c;
   const int64_t width = p->n, c_row = p->c_row, c_column = p->c_column;
+  const int adds = p->adds;
   int64_t a_rows[TILE_ROWS];
   Product tile = *p;
-  tile.m = 1, tile.c = staged, tile.c_row = PANEL;
+  tile.m = 1, tile.c = staged, tile.c_row = PANEL, tile.adds = 0, tile.relu &= !adds;
   /* Past the end, the last window is read again. */
   if (p->a_rows) tile.a_rows = a_rows;
   for (int64_t r = 0; p->a_rows && r < TILE_ROWS; r++) a_rows[r] = p->a_rows[smaller(r, rows - 1)];
-  if (p->adds) memset(staged, 0, (p->a_rows ? TILE_ROWS : rows) * PANEL * sizeof(float));
-  for (int64_t r = 0; p->adds && r < rows; r++)
-    for (int64_t j = 0; j < width; j++) staged[r * PANEL + j] = c[r * c_row + j * c_column];
   kernel(&tile);
-  for (int64_t r = 0; r < rows; r++)
-    if (c_column == 1) memcpy(c + r * c_row, staged + r * PANEL, width * sizeof(float));
-    else for (int64_t j = 0; j < width; j++) c[r * c_row + j * c_column] = staged[r * PANEL + j];
+  for (int64_t r = 0; r < rows; r++, c += c_row) {
+    const float *row = staged + r * PANEL;
+    if (adds) for (int64_t j = 0; j < width; j++) c[j * c_column] += row[j];
+    else if (c_column == 1) memcpy(c, row, width * sizeof(float));
+    else for (int64_t j = 0; j < width; j++) c[j * c_column] = row[j];
+    if (adds && p->relu) for (int64_t j = 0; j < width; j++) if (c[j * c_column] < 0) c[j * c_column] = 0;
+  }
 }
 
 /* Uses up `panel`, whose b is in rows of at least `padded` elements. */

@@ -2,6 +2,7 @@
 
 #if defined(__AVX512F__)
 #define LANES 16
+#define BY_QUADS(f) f(0), f(4), f(8), f(12)
 #define TILE_VECTORS 4
 #define QUAD_LOW 0, 16, 1, 17, 4, 20, 5, 21, 8, 24, 9, 25, 12, 28, 13, 29
 #define QUAD_HIGH 2, 18, 3, 19, 6, 22, 7, 23, 10, 26, 11, 27, 14, 30, 15, 31
@@ -9,6 +10,7 @@
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15, 20, 21, 22, 23, 28, 29, 30, 31
 #elif defined(__AVX__)
 #define LANES 8
+#define BY_QUADS(f) f(0), f(4)
 #define TILE_VECTORS 2
 #define QUAD_LOW 0, 8, 1, 9, 4, 12, 5, 13
 #define QUAD_HIGH 2, 10, 3, 11, 6, 14, 7, 15
@@ -16,6 +18,7 @@
 #define ODD_QUADS 4, 5, 6, 7, 12, 13, 14, 15
 #else
 #define LANES 4
+#define BY_QUADS(f) f(0)
 #define TILE_VECTORS 2
 #define QUAD_LOW 0, 4, 1, 5
 #define QUAD_HIGH 2, 6, 3, 7
