@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -28,5 +29,6 @@ def is_float(dtype: str) -> bool:
     return dtype in ("float32", "float64")
 
 
+@functools.cache
 def promote(*dtypes: str) -> str:
     return max(dtypes, key=DTYPES.index)

@@ -20,6 +20,7 @@ from fluidrl.graph.clip import (
 )
 from fluidrl.graph.initializer import Constant
 from fluidrl.graph.operand import Operand
+from fluidrl.graph.ops.elementwise import repeating
 from fluidrl.graph.parameter import OptimizerState, Parameter
 from fluidrl.graph.program import Variable, current_program, outside_models
 from fluidrl.graph.regularizer import Regularizer
@@ -131,13 +132,14 @@ class Optimizer(Guarded):
             if isinstance(self.grad_clip, Guarded):
                 rely_on(self.grad_clip, current_program())
             gradients = self.grad_clip(gradients)
-        rate = self._rate()
+        rate, numbers = self._rate(), dict[Any, Variable]()
         for weight, gradient in zip(weights, gradients, strict=True):
             regularizer = weight.regularizer or self.regularization
             if regularizer is not None:
                 gradient = gradient + regularizer.gradient(weight())
             own_rate = rate if weight.learning_rate == 1.0 else rate * weight.learning_rate
-            ops.write(weight, weight - self.step(weight, gradient, own_rate))
+            with repeating(numbers):
+                ops.write(weight, weight - self.step(weight, gradient, own_rate))
         rely_on(self, current_program())
 
     def _rate(self) -> Variable:

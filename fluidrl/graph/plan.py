@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from fluidrl.graph.dtypes import is_float
 from fluidrl.graph.ops.values import REARRANGING
 from fluidrl.graph.parameter import Parameter
 from fluidrl.graph.program import HOST_KINDS, Op, Program, Variable
-from fluidrl.graph.sizes import Dim, FeedAxis, Size, as_feed_axis, feed_axes, substitute
+from fluidrl.graph.sizes import Dim, FeedAxis, Shape, Size, as_feed_axis, feed_axes, substitute
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,8 @@ class Plan:
         sizes = (size for feed in self.feeds for size in feed.sizes)
         self.axes = list(dict.fromkeys(axis for size in sizes for axis in feed_axes(size)))
         fed = set(self.feeds)
-        checks = [check for op in self.ops if (check := _index_check(op, fed))]
+        indices = [op for op in self.ops if op.kind == "checked_index"]
+        checks = [check for op in indices if (check := _index_check(op, fed))]
         self.feed_checks = [check for check in checks if check.values in fed]
         self.late_checks = [check for check in checks if check.values not in fed]
         self.outputs = [*self.fetches, *(check.values for check in self.late_checks)]
@@ -66,7 +68,7 @@ class Plan:
 
     def _live_ops(self) -> list[Op]:
         live: set[Op] = set()
-        measured: set[Dim] = set()
+        measured: set[Size] = set()
         pending = [value.op for value in (*self.fetches, *self.writes.values())]
         while pending:
             op = pending.pop()
@@ -75,13 +77,16 @@ class Plan:
                     f"The sequence op or loop at {op.location} needs fluidrl's executor, so this "
                     "program cannot be exported. Use sequences of one fixed length, and a mask."
                 )
-            if op not in live:
-                live.add(op)
-                pending += [value.op for value in self.inputs_of(op)]
-                for size in sizes_in(op):
-                    if isinstance(size, Dim) and size not in measured:
-                        measured.add(size)
-                        pending += [self.program.source_of(axis).op for axis in feed_axes(size)]
+            if op in live:
+                continue
+            live.add(op)
+            for value in self.inputs_of(op):
+                if value.op not in live:
+                    pending.append(value.op)
+            for size in sizes_in(op):
+                if size not in measured:
+                    measured.add(size)
+                    pending += [self.program.source_of(axis).op for axis in feed_axes(size)]
         return [op for op in self.program.ops if op in live]
 
     def _results_of(self, kind: str) -> list[Variable]:
@@ -101,7 +106,7 @@ class Plan:
         """A length in which feed axes that must be equal are one and the same."""
         return substitute(size, lambda axis: Dim(1, (self._same_axis[axis],)))
 
-    @property
+    @functools.cached_property
     def numbers(self) -> list[Op]:
         """The real constants that compiled code is given as it runs, so that any value fits it.
 
@@ -126,16 +131,19 @@ class Plan:
             [(slot[weight], number[value]) for weight, value in self.writes.items()],
         ]
         given = set(self.numbers)
+        # Few differ, and they are slow to spell out.
+        forms: dict[Any, int] = {}
         for op in self.ops:
-            attrs = {} if op in given else {key: x for key, x in op.attrs.items() if key != "seed"}
+            attrs = {} if op in given else dict(op.attrs)
+            attrs.pop("seed", None)
             if "weight" in attrs:
                 attrs["weight"] = slot.get(attrs["weight"])
             if "path" in attrs:
                 attrs["path"] = sorted(number[value] for value in attrs["path"] if value in number)
-            inputs = [number[value] for value in self.inputs_of(op)]
-            results = [(value.sizes, value.dtype) for value in op.outputs]
-            lines.append((op.kind, inputs, attrs, results, op.equal_sizes))
-        return hashlib.sha256(repr(lines).encode()).hexdigest()
+            lines += op.kind, list(map(number.__getitem__, self.inputs_of(op))), attrs
+            for value in op.outputs:
+                lines.append(forms.setdefault((value.sizes, value.dtype, op.equal_sizes), len(forms)))
+        return hashlib.sha256(repr((lines, forms)).encode()).hexdigest()
 
 
 def used_inputs(op: Op, program: Program) -> tuple[Variable, ...]:
@@ -145,19 +153,19 @@ def used_inputs(op: Op, program: Program) -> tuple[Variable, ...]:
     return (op.inputs[program.for_test and not (program.keeps_noise and "explores" in op.attrs)],)
 
 
-def sizes_in(op: Op) -> Iterator[Size]:
+def sizes_in(op: Op) -> Shape:
+    sizes: Shape = ()
     for value in op.outputs:
-        yield from value.sizes
+        sizes += value.sizes
     for pair in op.equal_sizes:
-        yield from pair
-    yield from (value for value in op.attrs.values() if isinstance(value, Dim))
-    yield from op.attrs.get("sizes", ())
+        sizes += pair
+    if op.attrs:
+        sizes += (*[x for x in op.attrs.values() if isinstance(x, Dim)], *op.attrs.get("sizes", ()))
+    return sizes
 
 
 def _index_check(op: Op, feeds: Collection[Variable]) -> IndexCheck | None:
     """Trace an index back to where it is cheapest to check; `None` if it cannot be wrong."""
-    if op.kind != "checked_index":
-        return None
     values, bound = op.inputs[0], op.attrs["bound"]
     while values not in feeds and (values.op.kind in REARRANGING or _is_widening_cast(values)):
         values = values.op.inputs[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -64,7 +65,7 @@ class Variable(Operand, Guarded):
         return f"{self.name}: {self.dtype}{describe(self.sizes)}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Op:
     kind: str
     inputs: tuple[Variable, ...]
@@ -76,10 +77,18 @@ class Op:
 
 
 def caller_location() -> str:
-    frame, skipped = sys._getframe(1), (*_BUILDER_FOLDERS, _RULE_FILE)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
-        frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    frame = sys._getframe(1)
+    while _is_builder(frame.f_code.co_filename) and (outer := frame.f_back) is not None:
+        frame = outer
+    return f"{_file_name(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+@functools.lru_cache(1024)
+def _is_builder(path: str) -> bool:
+    return path.startswith((*_BUILDER_FOLDERS, _RULE_FILE))
+
+
+_file_name = functools.lru_cache(1024)(os.path.basename)
 
 
 class RunningMethod(Protocol):
@@ -153,17 +162,18 @@ class Program(Guarded):
     ) -> tuple[Variable, ...]:
         for variable in inputs:
             self.require(variable)
-        undecided = tuple((left, right) for left, right in equal_sizes if left != right)
-        op = Op(kind, tuple(inputs), attrs, caller_location(), undecided)
-        op.outputs = tuple(
-            self.variable_type(op, tuple(sizes), dtype, f"{kind}.{len(self._variables) + index}")
-            for index, (sizes, dtype) in enumerate(results)
-        )
+        op = Op(kind, tuple(inputs), attrs, caller_location())
+        if equal_sizes:
+            op.equal_sizes = tuple([(left, right) for left, right in equal_sizes if left != right])
+        for sizes, dtype in results:
+            value = self.variable_type(op, tuple(sizes), dtype, f"{kind}.{len(self._variables)}")
+            op.outputs += (value,)
+            self._variables.add(value)
         self.ops.append(op)
-        self._variables.update(op.outputs)
         if kind == "noise":
             self._seed_noise(op)
-        self.is_staged |= kind in HOST_KINDS
+        elif kind in HOST_KINDS:
+            self.is_staged = True
         for value in op.outputs if self.lods else ():
             value.lod_level = int(self.lod(value) is not None)
         self.compiled.clear()

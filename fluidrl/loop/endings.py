@@ -32,5 +32,5 @@ class Endings:
 
     def take_means(self) -> dict[str, float]:
         """Over the episodes that reported each."""
-        rows = zip(self.names, *self.take().tolist(), strict=True)
+        rows = zip(self.names, *self.take().tolist(), strict=True) if self.names else ()
         return {name: total / count for name, total, count in rows if count}

@@ -155,6 +155,7 @@ def walk(root: object, enter_owners: bool = False, attributes_only: bool = False
     return places
 
 
+@functools.lru_cache(1024)
 def _is_plain(kind: type) -> bool:
     """Whether all that such an object holds is in its items and attributes, as with a layer."""
     return kind in (*_SEQUENCES, dict) or kind.__module__.startswith("fluidrl.")
@@ -187,7 +188,7 @@ def _children(holder: Any, with_class: bool) -> Iterable[tuple[Any, Any]]:
     if with_class:
         mapping = {**class_attributes(holder), **mapping}
     entries = [entry for entry in mapping.items() if not isinstance(entry[1], _ATOMS)]
-    return sorted(entries, key=lambda entry: str(entry[0]))
+    return sorted(entries, key=lambda entry: str(entry[0])) if len(entries) > 1 else entries
 
 
 def _reached_by_code(holder: Any, home: str) -> Iterator[tuple[str, Any, bool]]:

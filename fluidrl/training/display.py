@@ -38,6 +38,8 @@ class Display:
                 print(message, file=sys.stderr, flush=True)
 
     def update(self, steps: int, row: Mapping[str, float]) -> None:
+        if self._quiet:
+            return
         for label, column in _SHOWN.items():
             if column in row:
                 self._returns[label] = f"{row[column]:.5g}"

@@ -7,14 +7,17 @@ none can cut a file back.
 from __future__ import annotations
 
 import functools
+import math
 import struct
 import time
 from collections.abc import Mapping
+from itertools import accumulate
 
 import google_crc32c
 import numpy as np
 from numpy.typing import ArrayLike
 
+_FLOAT = struct.Struct("<f")
 _STEP_KEY = b"\x10"
 _AFTER_WALL_TIME = 9  # an event opens with a one-byte key and a double
 
@@ -30,15 +33,23 @@ def restart_record(step: int) -> bytes:
 
 
 def scalar_record(step: int, scalars: Mapping[str, float], when: float | None = None) -> bytes:
-    with np.errstate(over="ignore"):
-        numbers = np.array(list(scalars.values()), "<f4").tobytes()
-    values = [_before_number(tag) + numbers[4 * at : 4 * at + 4] for at, tag in enumerate(scalars)]
-    return _record(step, _field(5, b"".join(values)), when)
+    empty, places = _scalar_form(tuple(scalars))
+    body = bytearray(empty)
+    for place, number in zip(places, scalars.values(), strict=True):
+        try:
+            _FLOAT.pack_into(body, place, number)
+        except OverflowError:
+            _FLOAT.pack_into(body, place, number * math.inf)
+    return _record(step, bytes(body), when)
 
 
-@functools.lru_cache(1024)
-def _before_number(tag: str) -> bytes:
-    return _field(1, _field(1, tag.encode()) + b"\x15" + bytes(4))[:-4]
+@functools.lru_cache(256)
+def _scalar_form(tags: tuple[str, ...]) -> tuple[bytes, list[int]]:
+    """An event's body with a zero for each tag, and where those lie."""
+    values = [_field(1, _field(1, tag.encode()) + b"\x15" + bytes(4)) for tag in tags]
+    body = _field(5, b"".join(values))
+    start = len(body) - sum(map(len, values))
+    return body, [start + end - 4 for end in accumulate(map(len, values))]
 
 
 def histogram_record(step: int, tag: str, values: ArrayLike, bins: ArrayLike) -> bytes:

@@ -72,12 +72,14 @@ class MetricsLog:
             write_atomic(self._csv, new)
 
     def append(self, row: Mapping[str, float]) -> None:
-        scalars = {name: value for name, value in row.items() if name != "env_steps"}
-        record = events.scalar_record(int(row["env_steps"]), scalars)
+        scalars = dict(row)
+        record = events.scalar_record(int(scalars.pop("env_steps")), scalars)
         for file, content in zip(self._files, (self._line(row), record), strict=True):
-            with _writing(file.name):
+            try:
                 file.write(content)
                 file.flush()
+            except OSError as error:
+                raise _unwritable(file.name, error) from error
 
     def extend(self, row: Mapping[str, float], added: Mapping[str, Any]) -> None:
         """Add a callback's numbers to `row`, which is the latest."""
@@ -181,4 +183,8 @@ def _writing(path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
+        raise _unwritable(path, error) from error
+
+
+def _unwritable(path: object, error: OSError) -> StorageError:
+    return StorageError(f"Cannot write {path}: {error.strerror}.")

@@ -277,7 +277,7 @@ class Run:
             is_overdue = time.monotonic() - self._saved_when > _SECONDS_BETWEEN_SAVES
             if steps >= save_at or (is_overdue and config.actors and config.checkpoint_every):
                 self._save()
-            if row and not self._notify(callbacks, row):
+            if row and callbacks and not self._notify(callbacks, row):
                 return "stopped"
         return "finished"
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,7 +25,7 @@ from fluidrl.graph.ops.values import (
     number_dtype,
     shared_length,
 )
-from fluidrl.graph.program import Variable
+from fluidrl.graph.program import Variable, current_program
 from fluidrl.graph.sizes import Dim, Shape, Size, describe
 
 FLOAT_FUNCTIONS = (
@@ -60,7 +63,7 @@ def _line_up(
     kind: str, operands: Sequence[Variable]
 ) -> tuple[list[Variable], Shape, list[tuple[Size, Size]]]:
     """Give the operands one rank. Also returns the result's shape and the lengths to check."""
-    if all(x.sizes == operands[0].sizes for x in operands):
+    if [x.sizes for x in operands].count(operands[0].sizes) == len(operands):
         return list(operands), operands[0].sizes, []
     widest = max((x.sizes for x in operands), key=lambda s: (len(s), s and isinstance(s[0], Dim)))
     shapes = [_padded(x.sizes, widest) for x in operands]
@@ -104,10 +107,35 @@ def _numbers_or_variables(*values: Any) -> list[Any]:
 
 
 def _all_as(items: Sequence[Any], dtype: str) -> list[Variable]:
-    rank = max((x.ndim for x in items if isinstance(x, Variable)), default=1)
-    return [
-        cast(x, dtype) if isinstance(x, Variable) else full((1,) * rank, x, dtype) for x in items
-    ]
+    rank = max([len(x.sizes) for x in items if isinstance(x, Variable)], default=1)
+    return [cast(x, dtype) if isinstance(x, Variable) else _number(x, rank, dtype) for x in items]
+
+
+_repeating: ContextVar[tuple[dict[Any, Variable], Iterator[int]] | None] = ContextVar(
+    "repeating", default=None
+)
+
+
+@contextmanager
+def repeating(numbers: dict[Any, Variable]) -> Iterator[None]:
+    """One of several blocks that record the same formula, and so can share its `numbers`.
+
+    They are matched by their order too, so that two settings that happen to be equal stay two.
+    """
+    token = _repeating.set((numbers, itertools.count()))
+    try:
+        yield
+    finally:
+        _repeating.reset(token)
+
+
+def _number(value: Any, rank: int, dtype: str) -> Variable:
+    if (block := _repeating.get()) is None:
+        return full((1,) * rank, value, dtype)
+    numbers, key = block[0], (next(block[1]), repr(value), rank, dtype)
+    if key not in numbers or not current_program().can_use(numbers[key]):
+        numbers[key] = full((1,) * rank, value, dtype)
+    return numbers[key]
 
 
 def binary(kind: str, left: Any, right: Any) -> Variable:
@@ -115,12 +143,15 @@ def binary(kind: str, left: Any, right: Any) -> Variable:
         return _constant_power(left, float(right))
     if kind in LOGICAL:
         return _emit_binary(kind, [cast(left, "bool"), cast(right, "bool")])
+    is_plain = isinstance(left, Variable) and isinstance(right, Variable) and kind not in _DIVISIONS
+    if is_plain and left.dtype == right.dtype and is_float(left.dtype):
+        return _emit_binary(kind, [as_variable(left), as_variable(right)])
     items = _numbers_or_variables(left, right)
     dtype = _common_dtype(items, "float32" if kind in ("divide", "power") else "int32")
     if kind in _DIVISIONS and not is_float(dtype) and (not isinstance(right, Number) or right <= 0):
         raise BuildError(f"{kind}: the divisor of whole numbers must be a positive constant.")
-    whole = any(isinstance(x, Variable) and x.dtype in ("int32", "int64") for x in items)
-    if whole and dtype == "float32" and kind in _NEED_EVERY_DIGIT:
+    whole = (isinstance(x, Variable) and x.dtype in ("int32", "int64") for x in items)
+    if dtype == "float32" and kind in _NEED_EVERY_DIGIT and any(whole):
         result = binary(kind, *_all_as(items, "float64"))
         return result if kind in COMPARISONS else cast(result, dtype)
     operands = _all_as(items, dtype)

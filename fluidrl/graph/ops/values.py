@@ -42,8 +42,11 @@ def emit(
     """Record an op that has one result."""
     if len(sizes) > MAX_RANK:
         raise BuildError(f"{kind}: {describe(sizes)} has more than {MAX_RANK} axes.")
-    if any(isinstance(size, int) and size < 1 for size in sizes):
-        raise BuildError(f"{kind}: the result would have shape {describe(sizes)}, which is empty.")
+    for size in sizes:
+        if isinstance(size, int) and size < 1:
+            raise BuildError(
+                f"{kind}: the result would have shape {describe(sizes)}, which is empty."
+            )
     return current_program().record(kind, inputs, [(tuple(sizes), dtype)], attrs, equal_sizes)[0]
 
 
