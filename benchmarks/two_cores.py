@@ -1,4 +1,4 @@
-"""Time job B of benchmarks/compiled_jobs on one thread and on two, alone and beside a second run."""
+"""Time job B of benchmarks/compiled_jobs on one thread and on two, alone and beside another run."""
 
 from __future__ import annotations
 

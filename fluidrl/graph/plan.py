@@ -142,7 +142,9 @@ class Plan:
                 attrs["path"] = sorted(number[value] for value in attrs["path"] if value in number)
             lines += op.kind, list(map(number.__getitem__, self.inputs_of(op))), attrs
             for value in op.outputs:
-                lines.append(forms.setdefault((value.sizes, value.dtype, op.equal_sizes), len(forms)))
+                lines.append(
+                    forms.setdefault((value.sizes, value.dtype, op.equal_sizes), len(forms))
+                )
         return hashlib.sha256(repr((lines, forms)).encode()).hexdigest()
 
 

@@ -85,7 +85,7 @@ def caller_location() -> str:
 
 @functools.lru_cache(1024)
 def _is_builder(path: str) -> bool:
-    return path.startswith((*_BUILDER_FOLDERS, _RULE_FILE))
+    return path.startswith((*_BUILDER_FOLDERS, _RULE_FILE, contextlib.__file__))
 
 
 _file_name = functools.lru_cache(1024)(os.path.basename)

@@ -39,8 +39,8 @@ class PythonWalker:
 
 def _recipe() -> Recipe:
     identity = "".join(path.read_text() for path in sorted(_C_FOLDER.glob("*.[ch]")))
-    # Contraction would round differently from NumPy.
-    flags = ("-O2", "-ffp-contract=off", "-I", str(_C_FOLDER))
+    # Contraction would round differently from NumPy. -O2 runs no faster, and compiles slower.
+    flags = ("-O1", "-ffp-contract=off", "-I", str(_C_FOLDER))
     return Recipe(identity, (_C_FOLDER / "walker.c").read_text, flags)
 
 

@@ -155,7 +155,6 @@ def walk(root: object, enter_owners: bool = False, attributes_only: bool = False
     return places
 
 
-@functools.lru_cache(1024)
 def _is_plain(kind: type) -> bool:
     """Whether all that such an object holds is in its items and attributes, as with a layer."""
     return kind in (*_SEQUENCES, dict) or kind.__module__.startswith("fluidrl.")

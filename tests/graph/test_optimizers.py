@@ -10,6 +10,7 @@ import fluidrl as fl
 from fluidrl import layers
 from fluidrl.errors import BuildError
 from fluidrl.graph.optimizer import SGD, Adam, Momentum, RMSProp
+from fluidrl.graph.plan import Plan
 
 STARTS = [normal(3, 2, seed=1), normal(2, seed=2)]
 BATCHES = [normal(size, 3, seed=size) * scale for size, scale in enumerate([2, 0.1, 1, 3, 1], 1)]
@@ -103,6 +104,24 @@ def test_steps_match_numpy(name, backend):
             values -= step(gradient, state, t)
     for actual, values in zip(trained_weights(backend)[name], expected, strict=True):
         assert_close(actual.numpy(), values)
+
+
+def test_weights_share_an_optimizers_numbers_but_equal_settings_do_not():
+    def plan(weights, **settings):
+        with fl.program_guard(fl.Program()) as program:
+            adam = Adam(layers.data("rate", [1], append_batch_size=False), **settings)
+            adam.minimize(sum(weight([1.0]) * 2 for _ in range(weights)))
+        return Plan(program, [])
+
+    # Each further weight brings only the 2 in its loss.
+    assert len(plan(5).numbers) == len(plan(2).numbers) + 3
+    assert plan(2, beta1=0.5, beta2=0.5, epsilon=0.5).fingerprint() == plan(2).fingerprint()
+
+
+def test_an_updates_ops_name_the_line_that_asked_for_it():
+    with fl.program_guard(fl.Program()) as program:
+        Adam(0.1).minimize(weight([1.0]) * 2)
+    assert {op.location.partition(":")[0] for op in program.ops} == {"test_optimizers.py"}
 
 
 def test_adamw_decays_weights_apart_from_the_gradient(backend):

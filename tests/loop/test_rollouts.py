@@ -9,6 +9,7 @@ from loop_support import Blank, Learner, World, iterate, outcome_of, plain_loop,
 from tiny_envs import assert_same
 
 import fluidrl as fl
+from fluidrl.loop.ordering import Shuffle
 
 
 def advantages_by_hand(world, agent, batch, gamma, decay, cost=False):
@@ -122,6 +123,19 @@ def test_each_pass_is_shuffled_anew():
 
     plain_loop(build).advance(400)
     assert len(set(orders)) == 24
+
+
+@settings(max_examples=12)
+@given(st.sampled_from([2, 3, 4, 5, 8, 9, 127, 128, 129, 1_025]), st.integers(0, 2**32))
+def test_the_c_shuffle_is_numpys_and_leaves_the_generator_as_it_does(rows, seed):
+    ours, theirs = np.random.default_rng(seed), np.random.default_rng(seed)
+    shuffle = Shuffle(rows, ours)
+    with plain_loop(lambda loop, step: loop.recording.add(shuffle)) as loop:
+        assert shuffle.runs_in_c and "in C" in str(loop)
+        for _ in range(3):
+            loop.advance(loop.env_steps + 1)
+            np.testing.assert_array_equal(shuffle.order.array, theirs.permutation(rows))
+    assert ours.bit_generator.state == theirs.bit_generator.state
 
 
 def following(rows, size):

@@ -20,14 +20,14 @@ ACTIVATIONS = ("tanh", "relu", "relu", "tanh", "tanh", None)
 BATCHES = (1, 3, 63, 64, 70, 256, 257, 2_051, 131_200)
 
 
-def network():
+def network(widths=WIDTHS):
     """Its loss weighs each row by a centred feed, whose mean must be known before the band."""
-    shapes = [shape for pair in pairwise(WIDTHS) for shape in (pair, pair[1:])]
+    shapes = [shape for pair in pairwise(widths) for shape in (pair, pair[1:])]
     starts = [normal(*shape, seed=seed) / shape[0] ** 0.5 for seed, shape in enumerate(shapes)]
     with fl.program_guard(fl.Program()) as program:
         weights = [weight(start) for start in starts]
-        x = y = layers.data("x", [WIDTHS[0]])
-        for matrix, bias, name in zip(weights[::2], weights[1::2], ACTIVATIONS, strict=True):
+        x = y = layers.data("x", [widths[0]])
+        for matrix, bias, name in zip(weights[::2], weights[1::2], ACTIVATIONS, strict=False):
             y = layers.matmul(y, matrix) + bias
             y = getattr(layers, name)(y) if name else y
         gain = layers.data("gain", [1])
@@ -38,12 +38,13 @@ def network():
 
 def by_hand(starts, x, gain):
     values = [x.astype("d")]
-    for matrix, bias, name in zip(starts[::2], starts[1::2], ACTIVATIONS, strict=True):
+    for matrix, bias, name in zip(starts[::2], starts[1::2], ACTIVATIONS, strict=False):
         y = values[-1] @ matrix + bias
-        values.append({"tanh": np.tanh(y), "relu": np.maximum(y, 0), None: y}[name])
+        y = {"tanh": np.tanh(y), "relu": np.maximum(y, 0), None: y}[name]
+        values.append(y)
     factor = (gain - gain.astype("d").mean() + 1) / y.size
     g, gradients = 2 * y * factor, []
-    for at in reversed(range(len(ACTIVATIONS))):
+    for at in reversed(range(len(starts) // 2)):
         out = values[at + 1]
         g = g * {"tanh": 1 - out**2, "relu": out > 0, None: 1}[ACTIVATIONS[at]]
         gradients[:0] = values[at].T @ g, g.sum(0)
@@ -77,6 +78,35 @@ def test_forward_and_backward_share_one_band():
     # Three for each layer, and the gradients of the five wide biases.
     assert [len(found) for found in products] == [3 * 6 + 5]
     assert sum("finish" in node.attrs for node in products[0]) == 3 + 5
+    # Each of those five comes with its matrix's.
+    assert sum(len(x.nodes) == 2 and x.shape is None for x in bands[0].steps) == 5
+
+
+@pytest.mark.parametrize("widths", [(4, 128, 16, 32, 1), (8, 64, 32, 16, 4), (1, 64, 16, 32, 3)])
+def test_other_widths_get_their_gradients(widths):
+    program, fetches, starts = network(widths)
+    for batch in (4, 100, 600):
+        x, gain = normal(batch, widths[0]), normal(batch, 1, seed=1)
+        found = run(program, {"x": x, "gain": gain}, fetches, "native")
+        for got, want in zip(found, by_hand(starts, x, gain), strict=True):
+            assert_close(got / abs(want).max(), want / abs(want).max(), 1e-5, str(batch))
+
+
+@pytest.mark.parametrize("wanted", [["obs"], ["action"], ["obs", "action"]])
+def test_the_gradient_of_a_joined_input_is_made_only_where_it_is_wanted(wanted):
+    starts, feed = normal(2, 7, 32), {"obs": normal(70, 5, seed=1), "action": normal(70, 2, seed=2)}
+    with fl.program_guard(fl.Program()) as program:
+        parts = {name: layers.data(name, rows.shape[1:]) for name, rows in feed.items()}
+        joined = layers.concat(list(parts.values()), axis=1)
+        one, other = (layers.matmul(joined, weight(start)) for start in starts)
+        fetches = fl.gradients(one * other, [parts[name] for name in wanted])
+    steps = [x for part in lay_out(translate(Plan(program, fetches))).stretches for x in part.steps]
+    made = [x.nodes[0].shape[1] for x in steps if x.nodes[0].op == "matmul"]
+    assert sorted(made) == sorted(2 * [32, *(feed[name].shape[1] for name in wanted)])
+    one, other = np.hstack(list(feed.values())).astype("d") @ starts
+    whole = other @ starts[0].T + one @ starts[1].T
+    for name, found in zip(wanted, run(program, feed, fetches, "native"), strict=True):
+        assert_close(found, whole[:, :5] if name == "obs" else whole[:, 5:], 1e-4)
 
 
 def test_a_softmax_over_few_classes_does_not_split_the_band():

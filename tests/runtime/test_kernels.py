@@ -16,6 +16,7 @@ SIZES = [(1, 1, 1), (1, 300, 257), (1, 70, 2), (2, 3, 5), (7, 17, 3), (8, 64, 8)
 SIZES += [(17, 2049, 2), (25, 513, 49), (40, 4, 256), (64, 256, 256), (130, 600, 6)]
 SIZES += [(m, 70, 35) for m in range(9, 27)] + [(37, 4, 140), (19, 2, 128), (21, 40, 4), (9, 35, 7)]
 SIZES += [(m, 30, n) for m in (1, 8) for n in (32, 64, 96, 128)]
+SIZES += [(m, k, n) for m, k in ((1, 16), (5, 31), (18, 33)) for n in (1, 2, 4)] + [(14, 300, 40)]
 SIZES += [(255, 255, 255), (3000, 100, 30), (20, 700, 650)]
 # The kernels for 16 lanes, which the compiler builds from narrower vectors where it must.
 WIDEST = pytest.param("-march=native -D__AVX512F__", marks=pytest.mark.slow)
@@ -58,6 +59,9 @@ def check_vector_maths():
         for got, reference in zip(found, references.values(), strict=True):
             want = reference(x.astype("d")).astype("f")
             np.testing.assert_allclose(got, want, rtol=6e-7, atol=1e-37)
+    tanh = found[list(references).index(layers.tanh)]
+    np.testing.assert_array_equal(tanh[abs(x) < 1e-5], x[abs(x) < 1e-5])
+    np.testing.assert_array_equal(tanh[abs(x) >= 9], np.sign(x[abs(x) >= 9]))
 
 
 def in_new_process(path, **environment):

@@ -96,6 +96,12 @@ def test_a_failure_keeps_the_last_checkpoint_and_logs_are_cut_back_to_it(tmp_pat
     assert [(event.step, event.value) for event in events] == expected
 
 
+def test_tensorboard_gets_infinity_for_a_number_past_float32(tmp_path):
+    train(tmp_path / "run", callbacks=lambda progress: progress.log(low=-1e300, small=0.5))
+    events = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
+    assert [events.Scalars(name)[0].value for name in ("low", "small")] == [-np.inf, 0.5]
+
+
 @pytest.mark.parametrize("kind", ["factory", "env", "vector"])
 def test_runs_on_objects_resume_exactly(kind, tmp_path):
     def source():

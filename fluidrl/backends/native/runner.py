@@ -51,7 +51,7 @@ def _bridge_recipe() -> Recipe | None:
     headers = sysconfig.get_path("include")
     if not Path(headers, "Python.h").is_file():
         return None
-    flags = ["-O2", "-I", headers, "-I", np.get_include()]
+    flags = ["-O1", "-I", headers, "-I", np.get_include()]
     flags += ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
     return Recipe(sys.version + np.__version__, (C_FOLDER / "bridge.c").read_text, flags)
 

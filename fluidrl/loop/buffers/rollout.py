@@ -99,12 +99,15 @@ class Rollout(Buffer):
         standardizes = normalize and len(index.array) > 1
 
         def advantages(columns: list[Variable], gamma: Variable, decay: Variable) -> Any:
-            rewards, now, after, cut, terminated = (
-                layers.reshape(layers.cast(x, "float64"), [self._kept, -1]) for x in columns
+            rewards, now, after, cut, terminated = (layers.cast(x, "float64") for x in columns)
+            # Combined first, they have one length, and so share their loops.
+            goes_on = layers.cast(cut + terminated <= 0, "float64")
+            known = rewards + layers.where(goes_on > 0, 0.0, gamma * after) - now
+            goes_on, known, now = (
+                layers.reshape(x, [self._kept, -1]) for x in (goes_on, known, now)
             )
-            stops = cut + terminated > 0
-            errors = rewards + gamma * layers.where(stops, after, later(now, 1)) - now
-            sums = traced_sums(errors, layers.where(stops, 0.0, gamma * decay))
+            errors = known + layers.where(goes_on > 0, gamma * later(now, 1), 0.0)
+            sums = traced_sums(errors, goes_on * (gamma * decay))
             found = {
                 "advantage": _standardized(sums) if standardizes else sums,
                 "return": sums + now,
