@@ -50,7 +50,8 @@ def carriers(loss: Variable) -> set[Variable]:
 def _path(upstream: set[Variable], sources: Collection[Variable]) -> set[Variable]:
     """The sources, and the values that carry a gradient to them."""
     wanted, path = set(sources), set[Variable]()
-    for op in current_program().ops:
+    concerned = {value.op for value in (*upstream, *wanted)}
+    for op in filter(concerned.__contains__, current_program().ops):
         fed = any(value in path for value in _differentiable_inputs(op))
         for value in op.outputs:
             carries = fed and value in upstream and not value.stop_gradient
