@@ -65,7 +65,7 @@ class Variable(Operand, Guarded):
         return f"{self.name}: {self.dtype}{describe(self.sizes)}"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Op:
     kind: str
     inputs: tuple[Variable, ...]
