@@ -1,4 +1,4 @@
-"""Compiled loops must not branch on elements; c/choose.h says why."""
+"""C that compilers get wrong. Above all, loops must not branch on elements; c/choose.h says why."""
 
 import re
 import shutil
@@ -34,11 +34,26 @@ def test_the_gradient_that_gcc_12_miscompiled(dtype):
         assert_close(run(program, {"x": fed}, fetches, "native")[0], expected)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_a_float_outside_a_bytes_range_wraps_under_each_compiler(compiler, monkeypatch):
-    if not shutil.which(compiler):
-        pytest.skip(f"needs {compiler}")
-    monkeypatch.setenv("CC", compiler)
+@pytest.fixture(params=["gcc", "clang"])
+def compiler(request, monkeypatch):
+    if not shutil.which(request.param):
+        pytest.skip(f"needs {request.param}")
+    monkeypatch.setenv("CC", request.param)
+
+
+def test_the_overlapping_windows_that_clang_14_miscompiled(compiler):
+    with fl.program_guard(fl.Program()) as program:
+        images = [layers.data(f"x{width}", [1, 5, width]) for width in range(3, 9)]
+        ones = fl.initializer.Constant(1)
+        sums = [layers.conv2d(1, (1, 2), param_attr=ones, bias_attr=False)(x) for x in images]
+        fetches = fl.gradients([y * y for y in sums], images)
+    feed = {x.name: normal(16, *x.shape[1:]) for x in images}
+    for x, found in zip(feed.values(), run(program, feed, fetches, "native"), strict=True):
+        slopes = np.pad(2 * (x[..., 1:] + x[..., :-1]), [(0, 0)] * 3 + [(1, 1)])
+        assert_close(found, slopes[..., 1:] + slopes[..., :-1])
+
+
+def test_a_float_outside_a_bytes_range_wraps_under_each_compiler(compiler):
     with fl.program_guard(fl.Program()) as program:
         x = layers.data("x", [16])
         casts = [layers.cast(y, "uint8") for y in (x, layers.fill_constant([16], "float32", -1))]

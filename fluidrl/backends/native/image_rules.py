@@ -52,7 +52,7 @@ class _Windows:
         height, width = (self.before[i] + self.image[i + 1] + self._after(i) for i in (0, 1))
         padded = (self.image[0], height, width, self.image[3])
         strides = self._strides(dense_strides(padded))
-        image = windows.broadcast(self.shape).accumulate("add", padded, strides)
+        image = windows.broadcast(self.shape).accumulate("add", padded, strides, overlaps=True)
         for i in (0, 1):
             image = image.narrow(i + 1, self.before[i], self.image[i + 1])
         return image

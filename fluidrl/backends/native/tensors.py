@@ -151,10 +151,11 @@ class View:
         result = self.permute(order).accumulate(combine, shape, dense_strides(shape))
         return result.unpermute(order)
 
-    def accumulate(self, combine: str, shape: Shape, strides: Shape) -> View:
+    def accumulate(self, combine: str, shape: Shape, strides: Shape, **attrs: Any) -> View:
         """A new buffer of `shape`, with element i of this view combined into `Σ i · strides`."""
         steps = self.restrided(self.shape, strides).strides
-        return self.graph.node("accumulate", [self], shape, self.dtype, combine=combine, into=steps)
+        attrs.update(combine=combine, into=steps)
+        return self.graph.node("accumulate", [self], shape, self.dtype, **attrs)
 
     def sum_to(self, shape: Shape) -> View:
         """Undo a broadcast from `shape`."""

@@ -30,7 +30,7 @@ INLINE Vector finished(const int finish, Vector x, const float *kept, int64_t at
     const Vector z = within(x * x, one * 81, 0);
     Vector p = one * fl_tanh_p[0], q = z + fl_tanh_q[0];
     UNROLLED for (int i = 1; i < 4; i++) p = p * z + fl_tanh_p[i], q = q * z + fl_tanh_q[i];
-    return within(x * (p / q + FL_TANH_C), one, 1);
+    return within(x * (p / q + fl_tanh_c[0]), one, 1);
   }
   const Vector out = *(const Vector *)(kept + at);
   if (finish == RELU_GRADIENT) return (Vector)((Mask)x & (out > 0));

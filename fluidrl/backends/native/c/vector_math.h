@@ -71,13 +71,13 @@ FL_INLINE float fl_log1pf(float x) {
 /* tanh x is x (c + p(x²) / q(x²)): the quotient of this degree with the least relative error up to
    |x| = 9, which is 2.2e-8. The first coefficient of q is 1, and the last digits of the others are
    those with which float32 errs least. */
-#define FL_TANH_C 0.0171944816f
+static const float fl_tanh_c[] = {0.0171944816f};
 static const float fl_tanh_p[] = {19.2223091f, 3912.79126f, 161193.297f, 1259243.38f};
 static const float fl_tanh_q[] = {421.672363f, 33172.4609f, 598576.75f, 1281274.25f};
 FL_INLINE float fl_tanhf(float x) {
   const float z = fl_choose(x * x > 81.0f, 81.0f, x * x), *a = fl_tanh_p, *b = fl_tanh_q;
   const float p = FL_FMA(FL_FMA(FL_FMA(a[0], z, a[1]), z, a[2]), z, a[3]);
   const float q = FL_FMA(FL_FMA(FL_FMA(z + b[0], z, b[1]), z, b[2]), z, b[3]);
-  const float y = x * (p / q + FL_TANH_C);
+  const float y = x * (p / q + fl_tanh_c[0]);
   return fl_choose(fabsf(y) > 1.0f, copysignf(1.0f, x), y);
 }
