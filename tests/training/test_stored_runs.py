@@ -210,7 +210,8 @@ def test_a_run_of_format_2_opens_whole_and_learns_on(name, tmp_path):
         assert np.isnan(restored["loop"]["metrics"].pop(added))
     assert same({key: stored[key] for key in ("agent", "loop")}, restored)
     found = behaviour(fl.load_agent(tmp_path, "last", backend="paddle"), expected["observations"])
-    assert found["actions"] == expected["actions"]
+    # Another processor rounds in another way.
+    np.testing.assert_allclose(found["actions"], expected["actions"], atol=1e-5)
     steps = case.steps + MORE_STEPS
     run = fl.resume(tmp_path, steps=steps, backend="paddle", quiet=True, **case.objects())
     assert run.summary["updates"] > expected["updates"] > 0
