@@ -17,11 +17,12 @@ from typing import Any
 
 from fluidrl.forking import forked
 
-# They take two fifths of Paddle's import, and have no part in building or differentiating a graph.
+# They take half of Paddle's import, and have no part in building or differentiating a graph.
 _UNNEEDED = re.compile(
-    r"(setuptools|distutils|cv2|httpx|PIL|tqdm"
-    r"|paddle\.(vision|text|dataset|distribution|sparse|quantization|incubate|hapi)"
-    r"|paddle\.distributed\.(launch|passes|flex_checkpoint))(\.|$)"
+    r"(setuptools|distutils|cv2|httpx|PIL|tqdm|opt_einsum"
+    r"|paddle\.(vision|text|audio|dataset|distribution|sparse|geometric|incubate|hapi|profiler|jit)"
+    r"|paddle\.(quantization|nn\.quant|static\.(amp|quantization)|utils\.cpp_extension)"
+    r"|paddle\.distributed\.(launch|passes|flex_checkpoint|fleet|auto_parallel|ps|rpc))(\.|$)"
 )
 # A process that compiles a second time may well go on, and should then keep Paddle.
 _has_forked = False

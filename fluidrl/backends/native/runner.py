@@ -24,11 +24,13 @@ from fluidrl.backends.runner import Runner
 from fluidrl.errors import CompileError
 from fluidrl.graph.plan import Plan
 
+# These passes take a fifth of GCC's time, and gain nothing on code that is in vectors already.
+_SPARED = ["-fno-tree-slp-vectorize", "-fno-tree-vrp", "-fno-gcse", "-fno-ipa-cp"]
 # Contraction would make a result's last bit depend on which ops happen to share a loop.
-_PROGRAM_FLAGS = ["-O3", "-fopenmp-simd", "-ffp-contract=off"]
+_PROGRAM_FLAGS = ["-O3", "-fopenmp-simd", "-ffp-contract=off", "-fno-schedule-insns2", *_SPARED]
 # GCC would spend a fifth of its time on the last few elements of loops. Clang ignores these.
 _PROGRAM_FLAGS += ["--param=vect-epilogues-nomask=0", "--param=max-completely-peel-times=7"]
-_KERNEL_FLAGS = ["-O2", "-fopenmp-simd", "-ffp-contract=fast", "-pthread"]
+_KERNEL_FLAGS = ["-O2", "-fopenmp-simd", "-ffp-contract=fast", "-pthread", *_SPARED]
 # Tuned for Zen, GCC would leave a tile with a single sum unfused, and so give its row other bits.
 _KERNEL_FLAGS += ["--param=avoid-fma-max-bits=0"]
 _SHAPES_BOUND = 6
