@@ -7,11 +7,14 @@
 #include "vector_math.h"
 #include "choose.h"
 
-/* Kept out of line: one huge function takes far longer to compile, and loses `restrict`. */
+/* Kept out of line: one huge function takes far longer to compile, and loses `restrict`. A part is a
+   stretch of the calls of steps, in which there is little to optimize. */
 #if defined(__clang__)
 #define FL_STEP static __attribute__((noinline, nonnull))
+#define FL_PART static __attribute__((noinline))
 #else
 #define FL_STEP static __attribute__((noinline, noclone, nonnull))
+#define FL_PART static __attribute__((noinline, optimize(1)))
 #endif
 
 static inline int64_t fl_smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -30,8 +33,6 @@ typedef struct {
   char *scratch;
 } Call;
 
-/* A stretch of the calls of steps. */
-#define FL_PART static __attribute__((noinline))
 #define FL_OPEN(call)                                \
   const Kernels *kernels = (call)->context->kernels; \
   const double *numbers = (call)->context->numbers;  \
