@@ -51,9 +51,11 @@ def test_trajectories_are_consecutive_steps_of_one_environment(capacity, monkeyp
 @pytest.mark.parametrize(
     ("name", "actions", "masked", "settings"),
     [
-        ("acer", spaces.Discrete(4, start=2), True, {}),
+        pytest.param("acer", spaces.Discrete(4, start=2), True, {}, marks=pytest.mark.slow),
         ("acer", spaces.Box(0.1, 0.3, (2,)), False, {"advantage_samples": 2, "frame_stack": 2}),
-        ("pcl", spaces.MultiDiscrete([2, 3]), True, {"path_length": 3}),
+        pytest.param(
+            "pcl", spaces.MultiDiscrete([2, 3]), True, {"path_length": 3}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_exact_resume_and_export(tmp_path, name, actions, masked, settings):

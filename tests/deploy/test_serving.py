@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from fastapi.testclient import TestClient
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from program_support import blocks_of
 from run_support import SAMPLES
 
 import fluidrl as fl
@@ -211,3 +213,13 @@ def test_a_body_that_never_ends_is_given_up_on():
     sent = asyncio.Queue()
     asyncio.run(app({**scope, "headers": []}, asyncio.Event().wait, sent.put))
     assert sent.get_nowait()["status"] == 408
+
+
+def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLE, "policy")
+    served, names = [], {}
+    monkeypatch.setattr("uvicorn.Server.run", lambda self, _: served.append(self.config.app))
+    exec(blocks_of("serving.md")[0].replace("9000", "0"), names)
+    assert TestClient(*served).post("/predict", json=GOOD).status_code == 401
+    assert TestClient(names["app"]).get("/metadata").json()["limits"]["max_batch"] == 64

@@ -137,6 +137,7 @@ def test_tuning_finds_the_better_setting_goes_on_and_confirms_on_new_seeds(tmp_p
         tune(9, search={"gamma": {"low": 0.5, "high": 2}}, out="other")
 
 
+@pytest.mark.slow
 def test_tuning_can_vary_only_the_named_keys(tmp_path):
     keys = {"steps": 64, "num_envs": 1, "eval_episodes": 1, "trials": 2, "only": True}
     result = fl.tune("a2c", "odd_envs:Paying-v0", search={"gamma": [0.5]}, **keys)
