@@ -107,7 +107,7 @@ def branching_choices(monkeypatch):
         pytest.skip("This needs GCC 12.2 and AVX2.")
     # It needs eight lanes, a C export's plain flags, and constants that the compiler can see.
     monkeypatch.setenv("FLUIDRL_CFLAGS", "-march=haswell")
-    flags = [flag for flag in runner._PROGRAM_FLAGS if not flag.startswith("--param")]
+    flags = [flag for flag in runner._PROGRAM_FLAGS if not flag.startswith(("--param", "-fno-"))]
     monkeypatch.setattr(runner, "_PROGRAM_FLAGS", flags)
     monkeypatch.setattr("fluidrl.graph.plan.Plan.numbers", [])
     right, include = source.program_source, '#include "program.h"\n'
