@@ -1,3 +1,4 @@
+import os
 import random
 import signal
 
@@ -18,6 +19,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Many tests start a Python in the source tree, and each would compile all of its modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):

@@ -159,7 +159,12 @@ def test_dqn_syncs_at_most_once_a_step_and_before_it_learns(every):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("ddpg", {}), ("td3", {"policy_delay": 3}), ("sac", {}), ("ensemble-ddpg", {"members": 2})],
+    [
+        ("ddpg", {}),
+        ("td3", {"policy_delay": 3}),
+        ("sac", {}),
+        pytest.param("ensemble-ddpg", {"members": 2}, marks=pytest.mark.slow),
+    ],
 )
 def test_ddpgs_family_gets_n_step_returns_and_both_rates(name, settings):
     settings = settings | {"actor_learning_rate": 0.002, "normalize_observations": False}

@@ -76,7 +76,7 @@ def vector_of(make, mode):
     ("observed", "actions", "masked", "mode", "model", "settings"),
     [
         (NESTED, PICKS, True, AutoresetMode.NEXT_STEP, None, {"recurrent": "lstm"}),
-        (VECTOR, PUSH, False, None, None, {"shared_torso": True}),
+        pytest.param(VECTOR, PUSH, False, None, None, {"shared_torso": True}, marks=slow),
         (VECTOR, PICK, False, AutoresetMode.SAME_STEP, Stacked, {}),
         (VECTOR, PICK, True, None, Plain, {"sequence_length": 9, "rollout_steps": 4}),
         pytest.param(SEEN, PICK, True, AutoresetMode.DISABLED, None, {}, marks=slow),

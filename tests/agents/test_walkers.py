@@ -78,7 +78,6 @@ CASES = [
     *EXPORTED,
     ("dqn", masked(NESTED, PICK), RICH_Q),
     ("dqn", Endless, Q | AVERAGE | {"normalize_observations": False, "target_decay": 0.5}),
-    ("pqn", masked(SCREEN, PICK), PPO),
     ("pg", masked(VECTOR, CHOICES), {"rollout_steps": 1}),
     ("a2c", Endless, ROLLOUT | AVERAGE),
     (
@@ -87,12 +86,13 @@ CASES = [
         MEMORY | NORMALIZED | {"num_envs": 2, "rollout_steps": 7, "epochs": 2},
     ),
     ("acer", masked(VECTOR, PICK), TRACES),
-    ("pcl", masked(VECTOR, spaces.MultiDiscrete([2, 3])), TRACES | {"path_length": 3}),
     ("maddpg", rivals, DDPG | {"hidden_sizes": [16], "activation": "tanh", "num_envs": 2}),
     ("dqn", partial(BitFlip, 3), Q | {"her": True, "prioritized": True, "num_envs": 2}),
 ]
 PARTS = ["double", "dueling", "prioritized", "noisy", "distributional"]
 SLOW = [
+    ("pqn", masked(SCREEN, PICK), PPO),
+    ("pcl", masked(VECTOR, spaces.MultiDiscrete([2, 3])), TRACES | {"path_length": 3}),
     ("simple", FallingBlock, WORLD),
     ("al", masked(VECTOR, THREE), Q | {"exploration": "boltzmann", "sarsa": True}),
     ("pal", masked(SCREEN, THREE), Q | {"optimizer": "centered_rmsprop"}),

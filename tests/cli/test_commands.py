@@ -31,7 +31,7 @@ def saved_step(run):
     [
         ("SIGKILL:430", -signal.SIGKILL, [250]),
         ("SIGKILL:210", -signal.SIGKILL, [None]),
-        ("SIGTERM:430", 143, range(430, 501)),
+        pytest.param("SIGTERM:430", 143, range(430, 501), marks=pytest.mark.slow),
         ("SIGINT:430", 130, range(430, 501)),
     ],
 )

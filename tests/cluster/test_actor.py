@@ -47,7 +47,13 @@ def dock():
 
 
 @pytest.mark.parametrize(
-    ("env", "stack"), [(Counter, 1), (Counter, 3), ("fluidrl/CartPole-v1", 2), (dock, 1)]
+    ("env", "stack"),
+    [
+        (Counter, 1),
+        pytest.param(Counter, 3, marks=pytest.mark.slow),
+        ("fluidrl/CartPole-v1", 2),
+        pytest.param(dock, 1, marks=pytest.mark.slow),
+    ],
 )
 def test_a_rollout_cut_into_calls_is_repeated_from_the_rewound_state(env, stack, monkeypatch):
     (first, learner), (second, _) = (make_actor("impala", env, frame_stack=stack) for _ in "12")

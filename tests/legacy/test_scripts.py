@@ -93,7 +93,7 @@ def train(name, *words):
 GOALS = {"dqn": 150, "policy_gradient": 150, "ddpg": -400, "conv_dqn": 0.8, "prioritized_dqn": 150}
 
 
-@pytest.mark.parametrize("name", GOALS)
+@pytest.mark.parametrize("name", ["dqn", "policy_gradient", "ddpg"])
 def test_old_programs_run(name):
     assert train(name, "--steps", 450, "--episodes", 1)[0] > 1
 

@@ -30,7 +30,8 @@ def bandit(continuous=True, rows=400):
 
 
 @pytest.mark.parametrize(
-    ("name", "continuous"), [slow("bc", False), ("iql", False), slow("iql", True), ("td3-bc", True)]
+    ("name", "continuous"),
+    [slow("bc", False), ("iql", False), slow("iql", True), slow("td3-bc", True)],
 )
 def test_a_run_without_an_environment_resumes_exactly_and_exports(name, continuous, tmp_path):
     np.savez(path := tmp_path / "log.npz", **bandit(continuous))

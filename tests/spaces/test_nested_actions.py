@@ -170,8 +170,7 @@ def test_c_has_an_argument_for_each_leaf(tmp_path):
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("impala", {}),
-        *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("pg", "a2c", "a3c")),
+        *(pytest.param(x, {}, marks=pytest.mark.slow) for x in ("impala", "pg", "a2c", "a3c")),
         ("ppo", {"loss": "kl", "batch_size": 16}),
         pytest.param(
             "ppo",
