@@ -137,7 +137,7 @@ class StepWriter:
             count, pointer = self.size(product(node.shape)), self.pointer(node)
             guard = "if (!continues) " * (node in self._totals)
             setup.append(f"{guard}for (int64_t i = 0; i < {count}; i++) {pointer}[i] = {start};")
-            if node.attrs.get("overlaps") and nest.is_short:
+            if node.attrs["overlaps"] and nest.is_short:
                 # Clang 14 vectorises the loop around a short one, and then loses one of two terms
                 # that go to the same element. An export has no pragma or flag that could stop it.
                 pointer = f"((volatile {C_TYPES[node.dtype]} *){pointer})"

@@ -151,11 +151,14 @@ class View:
         result = self.permute(order).accumulate(combine, shape, dense_strides(shape))
         return result.unpermute(order)
 
-    def accumulate(self, combine: str, shape: Shape, strides: Shape, **attrs: Any) -> View:
+    def accumulate(
+        self, combine: str, shape: Shape, strides: Shape, overlaps: bool = False
+    ) -> View:
         """A new buffer of `shape`, with element i of this view combined into `Σ i · strides`."""
         steps = self.restrided(self.shape, strides).strides
-        attrs.update(combine=combine, into=steps)
-        return self.graph.node("accumulate", [self], shape, self.dtype, **attrs)
+        return self.graph.node(
+            "accumulate", [self], shape, self.dtype, combine=combine, into=steps, overlaps=overlaps
+        )
 
     def sum_to(self, shape: Shape) -> View:
         """Undo a broadcast from `shape`."""
