@@ -91,9 +91,12 @@ def train(name, *words):
 
 # For each program, a return that random play is far from.
 GOALS = {"dqn": 150, "policy_gradient": 150, "ddpg": -400, "conv_dqn": 0.8, "prioritized_dqn": 150}
+SLOW = ("conv_dqn", "prioritized_dqn")
 
 
-@pytest.mark.parametrize("name", ["dqn", "policy_gradient", "ddpg"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in GOALS]
+)
 def test_old_programs_run(name):
     assert train(name, "--steps", 450, "--episodes", 1)[0] > 1
 
